@@ -26,12 +26,9 @@ def conform(
     frame: pl.DataFrame, schema: Mapping[str, pl.DataType], columns: Sequence[str] | None = None
 ) -> pl.DataFrame:
     """`frame` with just `columns` of `schema` (all by default), in order, null where absent."""
-    present = {series.name: series for series in frame}
-    return pl.DataFrame(
-        [
-            present[name].cast(schema[name])
-            if name in present
-            else pl.Series(name, dtype=schema[name]).clear(frame.height)
-            for name in (schema if columns is None else columns)
-        ]
-    )
+    present, conformed = frame.to_dict(), []
+    for name in schema if columns is None else columns:
+        if (series := present.get(name)) is None:
+            series = pl.Series(name, dtype=schema[name]).clear(frame.height)
+        conformed.append(series if series.dtype == schema[name] else series.cast(schema[name]))
+    return pl.DataFrame(conformed)

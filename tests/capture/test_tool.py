@@ -9,8 +9,10 @@ import pytest
 
 import rocprof_pipeline as rp
 from rocprof_pipeline.planning.requests import Job
+from rocprof_pipeline.readers.formats.spool.frames import Cursor, Kind
 from tests.capture.looking import WAVES, column, counters_by_dispatch, doubts, raw
 from tests.capture.standin import generate
+from tests.capture.standin.rocm import Rocm
 
 pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
 
@@ -43,6 +45,16 @@ def test_the_recorded_capture_comes_back_sample_for_sample(
     dispatches = profile.dispatches.select("dispatch_id", "start_ns", "end_ns", "grid_x").collect()
     assert dispatches.rows() == [(row[0], *row[6:9]) for row in run["dispatches"]]
     assert set(column(profile.dispatches, "architecture")) == {architecture}
+
+
+@pytest.mark.parametrize(("gpu", "counter"), [(0, "GRBM_COUNT"), (1, "SQ_WAVES")])
+def test_values_that_32_bits_cannot_hold_come_back_to_the_bit(rocm, spooled, gpu, counter):
+    edges = [0.0, -0.0, 2.0**31, 2.0**32 - 1, 2.0**32, 7.0, 2.0**53 + 2, 0.5, -3.0, 5e-324, 1e999]
+    steps = [step for value in edges for step in (f"reading {value}", f"launch {gpu}")]
+    profile = spooled(rocm, [f"launch {gpu}", *steps], [counter])
+    read = profile.samples.collect().group_by("dispatch_id").agg("value").sort("dispatch_id")
+    plain, *others = read["value"].to_list()
+    assert repr(others) == repr([[*plain[:-1], value] for value in edges])
 
 
 def test_agents_kernels_and_dispatches_are_as_the_sdk_stated(each_rocm, spooled, monkeypatch):
@@ -214,6 +226,28 @@ def test_many_threads_on_two_gpus_under_a_sanitizer(sanitized, spooled, mode):
     assert sorted(counters_by_dispatch(profile)) == column(counted, "dispatch_id") != []
     assert len(column(profile.api_calls, "function")) == 12
     assert len(column(profile.ranges, "name")) == len(column(profile.memory_copies, "bytes")) == 6
+
+
+def test_a_completion_that_races_its_samples_is_spooled_first_and_once(
+    sanitized, spooled, spools, monkeypatch
+):
+    monkeypatch.setattr(Rocm, "command", lambda self, *steps: [self.root / "program", *steps])
+    profile = spooled(sanitized, ["racing", "init", "load", "launch 1 1 64 2000", "sync"], WAVES)
+    assert counters_by_dispatch(profile) == dict.fromkeys(range(1, 2001), WAVES)
+    assert column(profile.dispatches, "duration_ns") == [100_000] * 2000
+    (spool,) = spools.iterdir()
+    (window,) = Cursor(spool.name, spool).windows(spool.stat().st_size)
+    completions, samples = (
+        window.frames(kind).sort("dispatch_id")["tail"] for kind in (Kind.DISPATCH, Kind.SAMPLES)
+    )
+    assert len(completions) == 2000
+    assert (completions < samples).all()
+
+
+def test_small_counts_take_four_bytes_each(rocm, spooled, spools):
+    samples = spooled(rocm, ["launch 1 1 64 200"], generate.ALIKE["TCC_HIT"]).samples.collect()
+    (spool,) = spools.iterdir()
+    assert 4 < spool.stat().st_size / samples.height < 6
 
 
 def test_the_library_needs_only_libc_and_exports_only_its_entry_points(rocm):

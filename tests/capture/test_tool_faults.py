@@ -106,8 +106,9 @@ def test_without_a_folder_the_program_runs_on(rocm, start, spools):
     assert "nothing is captured: cannot write" in errors
 
 
-def test_a_forked_child_neither_hangs_nor_writes(each_rocm, spooled, spools):
-    profile = spooled(each_rocm, ["launch", "fork", "launch"], WAVES, calls=["hsa"])
+@pytest.mark.parametrize("fork", ["fork", "fork 1"], ids=["by-libc", "without-fork-handlers"])
+def test_a_forked_child_neither_hangs_nor_writes(each_rocm, spooled, spools, fork):
+    profile = spooled(each_rocm, ["launch", fork, "launch"], WAVES, calls=["hsa"])
     assert len(counters_by_dispatch(profile)) == 2
     assert profile.ranges.collect().is_empty()
     assert profile.api_calls.collect().is_empty()

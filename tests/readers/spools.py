@@ -27,7 +27,8 @@ def words(kind, **stated):
 
 
 def payloads(dispatches=3, kernel="saxpy"):
-    """Kinds and payloads of a sound run. SQ_WAVES of engine E reads 10 * dispatch + E."""
+    """Kinds and payloads of a sound run. SQ_WAVES of engine E reads 10 * dispatch + E,
+    in 32 bits for every second dispatch."""
     gpu = ("type", "GPU", "name", "gfx90a", "node_id", 1, "simd_count", 416, "simd_per_cu", 4)
     engines = np.zeros((8, 8), np.int64)
     engines[:, 4] = range(8)
@@ -45,7 +46,9 @@ def payloads(dispatches=3, kernel="saxpy"):
         stated = {"dispatch_id": n, "agent_id": 1, "kernel_id": 1, "counted": 1, "layout_id": 1}
         stated |= {"start_ns": 100 * n, "end_ns": 100 * n + 50}
         yield Kind.DISPATCH, words(Kind.DISPATCH, **stated)
-        yield Kind.SAMPLES, words(Kind.SAMPLES, **stated) + (10.0 * n + np.arange(8)).tobytes()
+        values = (10 * n + np.arange(8)).astype(np.float64 if n % 2 else np.uint32)
+        head = words(Kind.SAMPLES, count=8, value_bytes=values.itemsize, **stated)
+        yield Kind.SAMPLES, head + values.tobytes()
     times = {"start_ns": 5, "end_ns": 9, "correlation_id": 1}
     yield Kind.CALL, words(Kind.CALL, **times) + text("HSA_CORE_API", "hsa_memory_free", "ptr", 1)
     yield Kind.COPY, words(Kind.COPY, operation=2, **times)

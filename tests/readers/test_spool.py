@@ -91,6 +91,15 @@ def test_a_layout_cannot_reach_outside_its_frame(saved, count):
     assert "fit no sound layout" in losses(profile)
 
 
+@pytest.mark.parametrize("value_bytes", [-8, 0, 4, 16, 2**62])
+def test_values_of_another_size_than_stated_are_refused(saved, value_bytes):
+    kind, payload = PARTS[5]
+    misstated = payload[:-72] + struct.pack("<q", value_bytes) + payload[-64:]
+    profile = rp.scan(saved(spool([*PARTS[:5], (kind, misstated), *PARTS[6:]])))
+    assert waves(profile) == {2: 188.0, 3: 268.0}
+    assert "fit no sound layout" in losses(profile)
+
+
 def test_a_name_that_is_not_utf8_is_mended(saved):
     profile = rp.scan(saved(spool(payloads(kernel=b"caf\xe9"))))
     assert profile.kernels.collect()["kernel_name"].to_list() == ["caf\ufffd"]

@@ -10,13 +10,13 @@ struct flight {
     struct dispatch dispatch;
     struct config *config;
     unsigned awaited;
-    bool selected, spooled;
+    bool selected, spooled, busy;
 };
 
 static pthread_mutex_t flying = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t landed = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t delivered = PTHREAD_COND_INITIALIZER;
 static void *flights;
-static uint64_t selected_flights, abandoned_flights, block, launches;
+static uint64_t selected_flights, busy_flights, abandoned_flights, block, launches;
 static const struct request *request; /* Null while no dispatch is admitted. */
 static bool counting;
 
@@ -80,12 +80,21 @@ static void spool_once(struct flight *flight) {
     flight->spooled = true;
 }
 
-static void set_times(struct flight *flight, uint64_t start_ns, uint64_t end_ns) {
+/* What the SDK hands over once a dispatch has run. `parts` are those no longer awaited then. */
+struct delivery {
+    unsigned parts;
+    uint64_t dispatch_id, start_ns, end_ns;
+    const struct sdk_sample *samples;
+    size_t count;
+};
+
+static void spool_delivery(struct flight *flight, const struct delivery *delivery) {
     if (!flight->spooled) {
-        flight->dispatch.start_ns = start_ns;
-        flight->dispatch.end_ns = end_ns;
+        flight->dispatch.start_ns = delivery->start_ns;
+        flight->dispatch.end_ns = delivery->end_ns;
     }
     spool_once(flight);
+    samples_spool(flight->config, &flight->dispatch, delivery->samples, delivery->count);
 }
 
 static void arrived(struct flight *flight, unsigned parts) {
@@ -93,24 +102,46 @@ static void arrived(struct flight *flight, unsigned parts) {
     selected_flights -= flight->selected;
     tdelete(flight, &flights, by_id);
     free(flight);
-    pthread_cond_signal(&landed);
+}
+
+/* The lock is released for the writing, so that no launch waits for the disk. Being `busy` keeps
+ * the flight and its config alive meanwhile, and its frames in order. */
+static void deliver(const struct delivery *delivery) {
+    struct flight *flight;
+    pthread_mutex_lock(&flying);
+    while ((flight = find(delivery->dispatch_id)) && flight->busy)
+        pthread_cond_wait(&delivered, &flying);
+    if (flight && (flight->config || !(delivery->parts & SAMPLES))) {
+        flight->busy = true;
+        busy_flights++;
+        pthread_mutex_unlock(&flying);
+        spool_delivery(flight, delivery);
+        pthread_mutex_lock(&flying);
+        flight->busy = false;
+        busy_flights--;
+        arrived(flight, delivery->parts);
+        pthread_cond_broadcast(&delivered);
+    }
+    pthread_mutex_unlock(&flying);
+}
+
+static void on_enqueue(const struct event *event, const struct sdk_dispatch_info *info) {
+    pthread_mutex_lock(&flying);
+    struct flight *flight = announce(info, event->correlation_id);
+    if (flight) {
+        flight->dispatch.thread_id = event->thread_id;
+        flight->awaited |= COMPLETION;
+    }
+    pthread_mutex_unlock(&flying);
 }
 
 static void on_dispatch(const struct event *event) {
     const struct sdk_dispatch_data *data = event->payload;
-    bool enqueued = event->operation == DISPATCH_ENQUEUE && event->phase == PHASE_ENTER;
-    if (!enqueued && event->operation != DISPATCH_COMPLETE) return;
-    pthread_mutex_lock(&flying);
-    struct flight *flight = enqueued ? announce(&data->dispatch_info, event->correlation_id)
-                                     : find(data->dispatch_info.dispatch_id);
-    if (flight && enqueued) {
-        flight->dispatch.thread_id = event->thread_id;
-        flight->awaited |= COMPLETION;
-    } else if (flight) {
-        set_times(flight, data->start_timestamp, data->end_timestamp);
-        arrived(flight, COMPLETION);
-    }
-    pthread_mutex_unlock(&flying);
+    if (event->operation == DISPATCH_ENQUEUE && event->phase == PHASE_ENTER)
+        on_enqueue(event, &data->dispatch_info);
+    else if (event->operation == DISPATCH_COMPLETE)
+        deliver(&(struct delivery){COMPLETION, data->dispatch_info.dispatch_id,
+                                   data->start_timestamp, data->end_timestamp, NULL, 0});
 }
 
 static void on_choice(struct sdk_counting_data data, handle *config, uint64_t *user, void *unused) {
@@ -130,14 +161,8 @@ static void on_choice(struct sdk_counting_data data, handle *config, uint64_t *u
 static void on_samples(struct sdk_counting_data data, const struct sdk_sample *samples,
                        size_t count, uint64_t user, void *unused) {
     if (forked()) return;
-    pthread_mutex_lock(&flying);
-    struct flight *flight = find(data.dispatch_info.dispatch_id);
-    if (flight && flight->config) {
-        set_times(flight, data.start_timestamp, data.end_timestamp);
-        samples_spool(flight->config, &flight->dispatch, samples, count);
-        arrived(flight, SAMPLES | COMPLETION);
-    }
-    pthread_mutex_unlock(&flying);
+    deliver(&(struct delivery){SAMPLES | COMPLETION, data.dispatch_info.dispatch_id,
+                               data.start_timestamp, data.end_timestamp, samples, count});
 }
 
 int dispatches_configure(handle context) {
@@ -178,9 +203,10 @@ void dispatches_drain(void) {
     request = NULL;
     struct timespec deadline = after_ns(patience_ns);
     for (uint64_t left = selected_flights; selected_flights; left = selected_flights) {
-        if (pthread_cond_timedwait(&landed, &flying, &deadline)) break;
+        if (pthread_cond_timedwait(&delivered, &flying, &deadline)) break;
         if (selected_flights < left) deadline = after_ns(patience_ns);
     }
+    while (busy_flights) pthread_cond_wait(&delivered, &flying);
     selected_flights = abandoned_flights = 0;
     tdestroy(flights, abandon);
     flights = NULL;

@@ -1,9 +1,11 @@
 /* Spooling samples. Instance IDs are decoded and written only when their sequence changes. */
-#include <stdatomic.h>
+#include <string.h>
 
 #include "tool.h"
 
-static _Atomic uint64_t layouts_made;
+/* This guards the configs' layouts, and puts each into the spool before the samples that use it. */
+static pthread_mutex_t sampling = PTHREAD_MUTEX_INITIALIZER;
+static uint64_t layouts_made;
 
 static bool repeats(const struct config *config, const struct sdk_sample *samples, size_t count) {
     if (!config->layout_id || count != config->instance_count) return false;
@@ -46,15 +48,45 @@ static void describe_layout(struct frames *frames, struct config *config,
     frame_end(frames);
 }
 
+static uint64_t bits_of(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+/* Returns whether 32 bits held every value exactly. Adding 2^52 leaves a whole number in the low
+ * bits and, unlike a cast, is defined for any value. */
+static bool append_narrow(struct frames *frames, const struct sdk_sample *samples, size_t count) {
+    frame_append(frames, &(uint64_t){sizeof(uint32_t)}, sizeof(uint64_t));
+    uint32_t *values = frame_extend(frames, count * sizeof *values);
+    uint64_t differences = 0;
+    for (size_t i = 0; values && i < count; i++) {
+        values[i] = bits_of(samples[i].counter_value + 0x1p52);
+        differences |= bits_of(values[i]) ^ bits_of(samples[i].counter_value);
+    }
+    return !differences;
+}
+
+/* Counts are whole and seldom reach 2^32, so most need half the bytes of the SDK's doubles. */
+static void append_values(struct frames *frames, const struct sdk_sample *samples, size_t count) {
+    size_t before = frames->used;
+    if (append_narrow(frames, samples, count)) return;
+    frames->used = before;
+    frame_append(frames, &(uint64_t){sizeof(double)}, sizeof(uint64_t));
+    double *values = frame_extend(frames, count * sizeof *values);
+    for (size_t i = 0; values && i < count; i++) values[i] = samples[i].counter_value;
+}
+
 void samples_spool(struct config *config, const struct dispatch *dispatch,
                    const struct sdk_sample *samples, size_t count) {
     struct frames frames = {0};
     if (!count) return;
+    pthread_mutex_lock(&sampling);
     if (!repeats(config, samples, count)) describe_layout(&frames, config, samples, count);
     frame_begin(&frames, FRAME_SAMPLES, dispatch, sizeof *dispatch);
-    frame_append(&frames, &config->layout_id, sizeof config->layout_id);
-    double *values = frame_extend(&frames, count * sizeof *values);
-    for (size_t i = 0; values && i < count; i++) values[i] = samples[i].counter_value;
+    frame_append(&frames, (uint64_t[]){config->layout_id, count}, 2 * sizeof(uint64_t));
+    append_values(&frames, samples, count);
     frame_end(&frames);
     if (!spool_write(&frames)) config->layout_id = 0; /* The layout may be among the lost. */
+    pthread_mutex_unlock(&sampling);
 }

@@ -5,7 +5,6 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
-static _Atomic pid_t owner;
 static struct service names, traces, counting, device;
 static const char *obstacle; /* What keeps this process from counting, if anything. */
 static bool recorded, may_sample_device;
@@ -17,8 +16,6 @@ static _Atomic enum { UNSEEN, READY, RUNTIME_UP, FINISHED } stage;
 static struct request *request; /* Of the current block, or of one that waits for the SDK. */
 static bool spooling;
 
-bool forked(void) { return owner && owner != getpid(); }
-
 static void settle(void) {
     dispatches_drain();
     timer_stop();
@@ -27,7 +24,7 @@ static void settle(void) {
 /* This runs before the SDK's own exit handler, in which a forked child would hang or crash, and
  * before the SDK destroys tables that its last callbacks need. */
 static void before_exit(int exit_code, void *unused) {
-    if (forked()) {
+    if (is_child()) {
         fflush(NULL);
         _exit(exit_code);
     }
@@ -96,7 +93,7 @@ static void end_block(void) {
 static void on_first_code_object(void) {
     pthread_mutex_lock(&control);
     if (forked()) {
-        owner = getpid();
+        take_ownership();
         begin_block();
     }
     if (stage == READY) stage = RUNTIME_UP;
@@ -152,7 +149,7 @@ static int initialize(void *end_early, void *unused) {
 }
 
 static void finalize(void *unused) {
-    if (forked()) return;
+    if (is_child()) return;
     pthread_mutex_lock(&control);
     end_block();
     stage = FINISHED;
@@ -166,7 +163,7 @@ EXPORT struct sdk_configure_result *rocprofiler_configure(uint32_t version, cons
         complain("nothing is captured: rocprofiler-sdk %s is not supported", text);
         return NULL;
     }
-    if (owner || !sdk_bind(version, __builtin_return_address(0))) return NULL;
+    if (has_owner() || !sdk_bind(version, __builtin_return_address(0))) return NULL;
     const char *asked = getenv("ROCPROF_PIPELINE_REQUEST");
     if ((recorded = asked) && !(request = request_parse(asked))) {
         complain("nothing is captured: %s is not valid", "ROCPROF_PIPELINE_REQUEST");
@@ -178,13 +175,13 @@ EXPORT struct sdk_configure_result *rocprofiler_configure(uint32_t version, cons
     spool_guard_fork();
     ranges_guard_fork();
     process_inspect();
-    owner = getpid();
+    take_ownership();
     return &result;
 }
 
 /* The rest is called by Python. */
 
-EXPORT uint32_t rocprof_pipeline_sdk_version(void) { return owner ? sdk.version : 0; }
+EXPORT uint32_t rocprof_pipeline_sdk_version(void) { return has_owner() ? sdk.version : 0; }
 
 EXPORT const char *rocprof_pipeline_obstacle(void) { return obstacle; }
 

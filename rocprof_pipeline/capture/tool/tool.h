@@ -40,8 +40,12 @@ static inline int by_id(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-/* tool.c. A forked child has its parent's state without its threads, and must leave it alone. */
+/* owner.c. A forked child has its parent's state without its threads, and must leave it alone.
+ * `forked` is for callbacks. `is_child` is slower, and also sees a child of vfork. */
+void take_ownership(void);
+bool has_owner(void);
 bool forked(void);
+bool is_child(void);
 
 /* request.c */
 struct intervals {
@@ -100,7 +104,7 @@ struct config {
 int configs_create(const struct request *);
 void configs_free(void);
 
-/* samples.c. One thread at a time may spool the samples of a config. */
+/* samples.c */
 void samples_spool(struct config *, const struct dispatch *, const struct sdk_sample *, size_t);
 
 /* kernels.c */

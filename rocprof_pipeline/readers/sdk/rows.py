@@ -33,8 +33,8 @@ RESOURCES = {**REGISTERS, "accum_vgpr_count": "accum_vgpr_count", **SEGMENTS}
 
 def _rows(table: str, frame: pl.DataFrame) -> Rows:
     """Those columns of `frame` that a reader may state."""
-    stated = STATED[table]
-    return Rows(table, conform(frame, stated, [name for name in stated if name in frame.schema]))
+    stated, present = STATED[table], frame.columns
+    return Rows(table, conform(frame, stated, [name for name in stated if name in present]))
 
 
 def agents(described: Iterable[tuple[int, Mapping[str, Any]]]) -> pl.DataFrame:

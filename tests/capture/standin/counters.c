@@ -5,6 +5,7 @@ enum { CONFIGS = 256, DEFINED_ID = 60000 };
 
 _Atomic u64 id_mask; /* Makes instance IDs opaque, as a later release's would be. */
 atomic_bool lifelike; /* Readings add up to the number of waves, and not as recorded. */
+_Atomic double last_reading = 1; /* Unless it is 1, each dispatch's last sample reads this. */
 static struct config {
     int gpu;
     size_t count;
@@ -137,6 +138,8 @@ size_t read_samples(u64 id, int gpu, u64 dispatch, u64 grid, sample **samples) {
             PUT(*next, record_counter, agent_id, FIRST_HANDLE + 1 + gpu);
         }
     }
+    double last = last_reading;
+    if (last != 1) memcpy(AT(next[-1], record_counter, counter_value), &last, sizeof last);
     return count;
 }
 

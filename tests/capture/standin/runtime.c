@@ -20,6 +20,7 @@ static pthread_mutex_t queueing = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t moved = PTHREAD_COND_INITIALIZER;
 
 atomic_int untimed, delay_us;
+atomic_bool racing; /* The SDK's thread does not wait for the HSA thread. */
 static _Atomic u64 dispatches, correlations;
 static _Thread_local u64 enclosing_call;
 static RECORD(tool_configure_result) tool;
@@ -97,7 +98,8 @@ static void retire(struct job *job) {
 }
 
 static void *serve(void *reading) {
-    u64 *done = reading ? &retired : &completed, *ready = reading ? &completed : &submitted;
+    u64 *done = reading ? &retired : &completed;
+    u64 *ready = reading && !racing ? &completed : &submitted;
     for (pthread_mutex_lock(&queueing);; ++*done, pthread_cond_broadcast(&moved)) {
         while (*done == *ready) pthread_cond_wait(&moved, &queueing);
         pthread_mutex_unlock(&queueing);
@@ -145,6 +147,8 @@ static dispatch_info describe(const struct job *job, u64 kernel) {
     return info;
 }
 
+static u64 unfinished(void) { return submitted - (retired < completed ? retired : completed); }
+
 void launch(int gpu, u64 kernel, u64 grid, u64 start) {
     int kind = CALLBACK_TRACING_KERNEL_DISPATCH, enqueue = KERNEL_DISPATCH_ENQUEUE;
     struct job job = {.id = ++dispatches, .thread = gettid(), .gpu = gpu, .grid = grid,
@@ -162,7 +166,7 @@ void launch(int gpu, u64 kernel, u64 grid, u64 start) {
             job.counting->choose(counting_data_of(&job, 0), &job.config, &job.user, NULL);
     }
     pthread_mutex_lock(&queueing);
-    while (submitted - retired == QUEUE_LENGTH) pthread_cond_wait(&moved, &queueing);
+    while (unfinished() == QUEUE_LENGTH) pthread_cond_wait(&moved, &queueing);
     jobs[submitted++ % QUEUE_LENGTH] = job;
     pthread_cond_broadcast(&moved);
     pthread_mutex_unlock(&queueing);
@@ -170,7 +174,7 @@ void launch(int gpu, u64 kernel, u64 grid, u64 start) {
 
 void synchronize(void) {
     pthread_mutex_lock(&queueing);
-    while (retired < submitted) pthread_cond_wait(&moved, &queueing);
+    while (unfinished()) pthread_cond_wait(&moved, &queueing);
     pthread_mutex_unlock(&queueing);
 }
 

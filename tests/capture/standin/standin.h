@@ -78,7 +78,8 @@ bool installed(const char *relative_to_library);
 
 /* counters.c */
 extern _Atomic u64 id_mask;
-extern atomic_bool lifelike;
+extern atomic_bool lifelike, racing;
+extern _Atomic double last_reading;
 struct context *counting_context(void);
 size_t read_samples(u64 config, int gpu, u64 dispatch, u64 grid, sample **samples);
 

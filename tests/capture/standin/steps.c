@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <signal.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "standin.h"
@@ -63,9 +64,9 @@ static void capture_blocks(const char *request) {
 }
 
 /* The child makes calls that would be spooled, and must leave with its own exit code. */
-static void fork_a_child(void) {
+static void fork_a_child(bool without_handlers) {
     int status;
-    if (!fork()) {
+    if (!(without_handlers ? syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) : fork())) {
         alarm(10);
         call_roctx(MARKER_CORE_API_ID_roctxMarkA, (u64) "child", 0);
         call_hsa(CALLBACK_TRACING_HSA_CORE_API, 2, 0, NULL);
@@ -93,10 +94,12 @@ void standin_step(const char *step) {
     STEP("threads", in_threads(n[0], n[1]))
     STEP("blocks", capture_blocks((char *)text))
     STEP("sync", synchronize())
+    STEP("racing", racing = true) /* Before "load". */
     STEP("untimed", untimed = n[0])
     STEP("delay", delay_us = n[0])
     STEP("opaque", id_mask = 0x5a5a5a5a5a5a5a5a)
     STEP("lifelike", lifelike = true)
+    STEP("reading", synchronize(); last_reading = atof((char *)text))
     STEP("hsa", call_hsa(n[0], n[1], n[2], NULL))
     STEP("hip", call_hip(n[0], launch_once))
     STEP("ring", call_hip(1, ring))
@@ -106,7 +109,7 @@ void standin_step(const char *step) {
     STEP("pop", call_roctx(MARKER_CORE_API_ID_roctxRangePop, 0, 0))
     STEP("start", call_roctx(MARKER_CORE_API_ID_roctxRangeStartA, text, 42))
     STEP("stop", call_roctx(MARKER_CORE_API_ID_roctxRangeStop, 42, 0))
-    STEP("fork", fork_a_child())
+    STEP("fork", fork_a_child(n[0]))
     STEP("split", if (fork()) wait(NULL)) /* The child takes the other steps first. */
     STEP("room", leave_room(n[0]))
     STEP("say", puts((char *)text); fflush(stdout))

@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from rocprof_pipeline.readers.formats.spool.frames import WORDS, Kind, Window
+from rocprof_pipeline.readers.formats.spool.frames import WORDS, Kind, Window, Words
 from rocprof_pipeline.readers.records import Item, Rows
 from rocprof_pipeline.readers.sdk.rows import MARK, call_rows, copy_rows, dispatch_rows, kernel_rows
 from rocprof_pipeline.tables import hsa
 from rocprof_pipeline.tables.diagnostics import Diagnostic, codes
 
 _DIRECTIONS = {1: "HOST_TO_HOST", 2: "HOST_TO_DEVICE", 3: "DEVICE_TO_HOST", 4: "DEVICE_TO_DEVICE"}
+_DISPATCH = WORDS[Kind.DISPATCH]
+_ID, _COUNTED = map(_DISPATCH.index, ("dispatch_id", "counted"))
 _FIELDS = pl.col("fields").list
 _TEXT_FACTS = {"host", "job_id", "run", "command", "type", "name", "product_name", "hive_id"}
 
@@ -41,33 +44,32 @@ class Dispatches:
     """Gives a counted dispatch with its samples, which may be windows behind its completion."""
 
     def __init__(self) -> None:
-        self._waiting = pl.DataFrame(schema=dict.fromkeys(WORDS[Kind.DISPATCH], pl.Int64))
+        self._waiting = np.empty((0, len(_DISPATCH)), np.int64)
 
     def whole_in(self, window: Window) -> Rows:
-        columns = self._waiting.columns
-        sampled = window.frames(Kind.SAMPLES).select(columns)
-        completed = pl.concat([self._waiting, window.frames(Kind.DISPATCH).select(columns)])
-        unsampled = completed.join(sampled, on="dispatch_id", how="anti")
-        self._waiting = unsampled.filter(pl.col("counted") != 0)
-        return _dispatches(pl.concat([unsampled.filter(counted=0), sampled]))
+        sampled = window.heads(Kind.SAMPLES)[:, : len(_DISPATCH)]
+        completed = np.concatenate([self._waiting, window.heads(Kind.DISPATCH)])
+        unsampled = completed[~np.isin(completed[:, _ID], sampled[:, _ID])]
+        waits = unsampled[:, _COUNTED] != 0
+        self._waiting = unsampled[waits]
+        return _dispatches(np.concatenate([unsampled[~waits], sampled]))
 
     def rest(self) -> Rows:
         """Those whose samples never came."""
         return _dispatches(self._waiting)
 
 
-def _dispatches(frames: pl.DataFrame) -> Rows:
-    """A time of 0 is one that the SDK could not get."""
-    is_interval = pl.col("device_sample") != 0
-    of_a_kernel = pl.exclude("dispatch_id", "agent_id", "start_ns", "end_ns", "device_sample")
-    times = pl.col("start_ns", "end_ns")
-    return dispatch_rows(
-        frames.with_columns(
-            pl.when(~is_interval).then(of_a_kernel).name.keep(),
-            pl.when(times > 0).then(times),
-            device_sample=is_interval,
-        )
-    )
+def _dispatches(heads: Words) -> Rows:
+    """A time of 0 is one that the SDK could not get. An interval has no kernel to describe."""
+    columns = dict(zip(_DISPATCH, heads.T.copy(), strict=True))
+    is_interval = columns.pop("device_sample") != 0
+    absent = dict.fromkeys(columns.keys() - {"dispatch_id", "agent_id"}, is_interval)
+    absent |= {name: columns[name] <= 0 for name in ("start_ns", "end_ns")}
+    frame = pl.DataFrame({**columns, "device_sample": is_interval})
+    nulled = [
+        frame[name].set(pl.Series(where), None) for name, where in absent.items() if where.any()
+    ]
+    return dispatch_rows(frame.with_columns(nulled) if nulled else frame)
 
 
 def traces(window: Window) -> Iterator[Item]:

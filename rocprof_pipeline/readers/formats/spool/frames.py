@@ -8,7 +8,7 @@ of its kind and a tail, which is padded with zeros. A tail of text has U+001F af
 PROCESS, AGENT   text: names and values in turn
 KERNEL           text: the name, the symbol
 LAYOUT           `count` rows of `INSTANCE_WORDS`, then text: the names that `counter` indexes
-SAMPLES          a float64 for each row of its layout
+SAMPLES          `count` values, one a row of its layout: uint32 if `value_bytes` is 4, else float64
 CALL             text: the domain, the function, then names and values of arguments in turn
 RANGE            text: the message
 NOTE             text: a diagnostic's code and message
@@ -19,6 +19,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -58,7 +59,7 @@ WORDS: dict[Kind, tuple[str, ...]] = {
     ),
     Kind.DISPATCH: _DISPATCH,
     Kind.LAYOUT: ("layout_id", "count"),
-    Kind.SAMPLES: (*_DISPATCH, "layout_id"),
+    Kind.SAMPLES: (*_DISPATCH, "layout_id", "count", "value_bytes"),
     Kind.CALL: (*_CALLER, "parent_id", *_TIMES, "returned"),
     Kind.COPY: ("operation", "bytes", "source_agent_id", "destination_agent_id", *_CALLER, *_TIMES),
     Kind.RANGE: ("is_mark", *_CALLER, "parent_id", *_TIMES),
@@ -66,6 +67,7 @@ WORDS: dict[Kind, tuple[str, ...]] = {
     Kind.END: ("end_ns",),
 }
 INSTANCE_WORDS = ("instance_id", "counter", *DIMENSIONS)
+VALUE_TYPES: dict[int, type[np.number]] = {4: np.uint32, 8: np.float64}
 
 
 @dataclass(eq=False)
@@ -83,7 +85,6 @@ class Window:
         for kind, names in WORDS.items():
             sound |= (kinds == kind) & (lengths > len(names))
         self.found = self.found[sound]
-        self._frames: dict[Kind, pl.DataFrame] = {}
         self.damaged("a frame is damaged", len(sound) - len(self.found))
 
     def damaged(self, message: str, count: int) -> None:
@@ -93,20 +94,28 @@ class Window:
     def has(self, kind: Kind) -> bool:
         return bool((self.found[:, 2] == kind).any())
 
-    def frames(self, kind: Kind) -> pl.DataFrame:
-        """The `WORDS` of each frame of a kind, and the words `tail` to `stop` that are its tail."""
-        if kind not in self._frames:
-            first, length, _ = self.found[self.found[:, 2] == kind].T
-            names = WORDS[kind]
-            columns = dict(zip(names, self.rows(first + 1, len(names)).T, strict=True))
-            ends = {"tail": first + 1 + len(names), "stop": first + length}
-            self._frames[kind] = pl.DataFrame(columns | ends)
-        return self._frames[kind]
+    def heads(self, kind: Kind) -> Words:
+        """A row of `WORDS` for each frame of a kind."""
+        return self._rows(self.found[self.found[:, 2] == kind, 0] + 1, len(WORDS[kind]), np.int64)
 
-    def rows(self, starts: Words, width: int) -> Words:
+    def columns(self, kind: Kind) -> dict[str, Words]:
+        """The `heads` by name, and the words `tail` to `stop` that are each frame's tail."""
+        first, length, _ = self.found[self.found[:, 2] == kind].T
+        ends = {"tail": first + 1 + len(WORDS[kind]), "stop": first + length}
+        return dict(zip(WORDS[kind], self.heads(kind).T, strict=True)) | ends
+
+    def frames(self, kind: Kind) -> pl.DataFrame:
+        return pl.DataFrame(self.columns(kind))
+
+    def values(self, tails: Words, count: int, value_bytes: int) -> NDArray[np.float64]:
+        """A row of `count` values from each of the `tails`."""
+        stored = self._rows(tails * (8 // value_bytes), count, VALUE_TYPES[value_bytes])
+        return stored.astype(np.float64, copy=False)
+
+    def _rows(self, starts: Words, width: int, item: type[np.number]) -> NDArray[Any]:
         if not len(starts):
-            return np.empty((0, width), np.int64)
-        return sliding_window_view(self.words, width)[starts]
+            return np.empty((0, width), item)
+        return sliding_window_view(self.words.view(item), width)[starts]
 
     def with_fields(self, frames: pl.DataFrame) -> pl.DataFrame:
         """`frames` with their tails, which are text, as a list `fields`."""

@@ -3,11 +3,16 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import numpy as np
 import polars as pl
 
 from rocprof_pipeline.counters.layouts import Block
-from rocprof_pipeline.readers.formats.spool.frames import INSTANCE_WORDS, Kind, Window, Words
+from rocprof_pipeline.readers.formats.spool.frames import (
+    INSTANCE_WORDS,
+    VALUE_TYPES,
+    Kind,
+    Window,
+    Words,
+)
 from rocprof_pipeline.tables.agents import Agent
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import ProfilerError
@@ -16,6 +21,7 @@ if TYPE_CHECKING:
     from rocprof_pipeline.counters.arrangement import Arrangement
 
 _ROW = len(INSTANCE_WORDS)
+_ALIKE = ("layout_id", "agent_id", "count", "value_bytes", "width")
 
 
 class Layouts:
@@ -29,17 +35,20 @@ class Layouts:
     def blocks(self, window: Window) -> Iterator[Block | Diagnostic]:
         if window.has(Kind.LAYOUT):
             self._learn(window)
-        frames = window.frames(Kind.SAMPLES).with_columns(width=pl.col("stop") - pl.col("tail"))
-        alike = frames.partition_by("layout_id", "agent_id", "width", as_dict=True)
-        for (layout_id, agent_id, width), part in alike.items():
+        stated = window.columns(Kind.SAMPLES)
+        stated["width"] = stated["stop"] - stated["tail"]
+        frames = pl.DataFrame({name: stated[name] for name in (*_ALIKE, "dispatch_id", "tail")})
+        for key, part in frames.partition_by(_ALIKE, as_dict=True).items():
+            layout_id, agent_id, count, value_bytes, width = key
             if (layout_id, agent_id) not in self._arranged:
                 self._arranged[layout_id, agent_id] = self._arrange(layout_id, agent_id)
             arrangement = self._arranged[layout_id, agent_id]
-            if arrangement is None or len(arrangement.slots) != width:
+            sound = value_bytes in VALUE_TYPES and 0 <= 8 * width - count * value_bytes < 8
+            if arrangement is None or len(arrangement.slots) != count or not sound:
                 message = "the samples of a dispatch fit no sound layout"
                 yield Diagnostic("damaged_record", window.source, message, part.height)
                 continue
-            values = window.rows(part["tail"].to_numpy(), width).view(np.float64)
+            values = window.values(part["tail"].to_numpy(), count, value_bytes)
             yield arrangement.block(agent_id, part["dispatch_id"].to_numpy(), values)
             for code, message in arrangement.doubts:
                 yield Diagnostic(code, window.source, message, part.height)
