@@ -17,7 +17,8 @@ struct job {
 static struct job jobs[QUEUE_LENGTH];
 static u64 submitted, completed, retired;
 static pthread_mutex_t queueing = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t moved = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t work[2] = {PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER};
+static pthread_cond_t room = PTHREAD_COND_INITIALIZER;
 
 atomic_int untimed, delay_us;
 atomic_bool racing; /* The SDK's thread does not wait for the HSA thread. */
@@ -97,14 +98,22 @@ static void retire(struct job *job) {
     free(samples);
 }
 
-static void *serve(void *reading) {
+static u64 unfinished(void) { return submitted - (retired < completed ? retired : completed); }
+
+/* A thread is woken only if it can go on, and a launching one not for a single free place, so that
+ * the stand-in takes little of a benchmark's time. */
+static void *serve(void *argument) {
+    bool reading = argument;
     u64 *done = reading ? &retired : &completed;
     u64 *ready = reading && !racing ? &completed : &submitted;
-    for (pthread_mutex_lock(&queueing);; ++*done, pthread_cond_broadcast(&moved)) {
-        while (*done == *ready) pthread_cond_wait(&moved, &queueing);
+    for (pthread_mutex_lock(&queueing);;) {
+        while (*done == *ready) pthread_cond_wait(&work[reading], &queueing);
         pthread_mutex_unlock(&queueing);
         (reading ? retire : complete)(&jobs[*done % QUEUE_LENGTH]);
         pthread_mutex_lock(&queueing);
+        ++*done;
+        if (!reading) pthread_cond_signal(&work[1]);
+        if (unfinished() <= QUEUE_LENGTH / 2) pthread_cond_broadcast(&room);
     }
     return NULL;
 }
@@ -147,8 +156,6 @@ static dispatch_info describe(const struct job *job, u64 kernel) {
     return info;
 }
 
-static u64 unfinished(void) { return submitted - (retired < completed ? retired : completed); }
-
 void launch(int gpu, u64 kernel, u64 grid, u64 start) {
     int kind = CALLBACK_TRACING_KERNEL_DISPATCH, enqueue = KERNEL_DISPATCH_ENQUEUE;
     struct job job = {.id = ++dispatches, .thread = gettid(), .gpu = gpu, .grid = grid,
@@ -166,15 +173,16 @@ void launch(int gpu, u64 kernel, u64 grid, u64 start) {
             job.counting->choose(counting_data_of(&job, 0), &job.config, &job.user, NULL);
     }
     pthread_mutex_lock(&queueing);
-    while (unfinished() == QUEUE_LENGTH) pthread_cond_wait(&moved, &queueing);
+    while (unfinished() == QUEUE_LENGTH) pthread_cond_wait(&room, &queueing);
     jobs[submitted++ % QUEUE_LENGTH] = job;
-    pthread_cond_broadcast(&moved);
+    pthread_cond_signal(&work[0]);
+    if (racing) pthread_cond_signal(&work[1]);
     pthread_mutex_unlock(&queueing);
 }
 
 void synchronize(void) {
     pthread_mutex_lock(&queueing);
-    while (unfinished()) pthread_cond_wait(&moved, &queueing);
+    while (unfinished()) pthread_cond_wait(&room, &queueing);
     pthread_mutex_unlock(&queueing);
 }
 
