@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from statistics import median
 
 from benchmarks.harness import COMMAND, Finished, Row, process, python
 from rocprof_pipeline.capture.request import REQUEST_VARIABLE
@@ -10,6 +11,9 @@ from tests.capture.standin.rocm import Rocm, build_rocm, build_tool
 
 DISPATCHES = 100_000
 TARGET_PER_SECOND = 20e6
+STREAMS = 5
+# What the last sample of each dispatch reads. One large value makes all of them take 8 bytes.
+READINGS = {"all below 2^32": 2, "one a dispatch above 2^32": 2**33}
 # A full pass of SQ, GRBM and TCC on the simulated MI300X.
 COUNTERS = (
     *generate.ALIKE["SQ_WAVES"],
@@ -25,11 +29,11 @@ import polars as pl, rocprof_pipeline as rp
 
 rp.arm()
 step = ctypes.CDLL(sys.argv[1]).standin_step
-step(b"init"), step(b"load")
+step(b"init"), step(b"load"), step(b"reading " + sys.argv[3].encode())
 for dispatches in (1, int(sys.argv[2])):  # The first block loads numba, and gives the right sum.
     launching = threading.Thread(target=step, args=[b"launch 1 1 64 %d" % dispatches])
     count = total = 0
-    with rp.capture(sys.argv[3:]) as run:
+    with rp.capture(sys.argv[4:]) as run:
         start, going = time.perf_counter(), True
         launching.start()
         while going:
@@ -47,15 +51,8 @@ for dispatches in (1, int(sys.argv[2])):  # The first block loads numba, and giv
 def run(scale: float, folder: Path) -> Iterable[Row]:
     rocm = build_rocm(folder, "1.0.0", build_tool(folder, "-O2"), "-O2")
     dispatches = max(4, round(DISPATCHES * scale))
-    _, quarter = _stream(rocm, dispatches // 4)
-    rate, whole = max((_stream(rocm, dispatches) for _ in range(5)), key=lambda run: run[0])
-    yield Row(
-        f"Live: {dispatches * SAMPLES_PER_DISPATCH:,} simulated samples, from callback to Arrow",
-        f"{rate / 1e6:.0f} million a second, none lost",
-        target="20 million a second",
-        met=rate >= TARGET_PER_SECOND,
-    )
-    yield _flat("Live: peak memory of that stream", whole, quarter)
+    for label, reading in READINGS.items():
+        yield from _streams(rocm, dispatches, reading, label)
     recorded = [_record(rocm, count) for count in (dispatches, dispatches // 4)]
     yield _flat("Live: peak memory of `record` into Parquet", *recorded)
     bare = _seconds(rocm, dispatches)
@@ -70,8 +67,22 @@ def run(scale: float, folder: Path) -> Iterable[Row]:
         )
 
 
-def _stream(rocm: Rocm, dispatches: int) -> tuple[float, Finished]:
-    finished = python(STREAM, rocm.sdk, dispatches, *COUNTERS, **rocm.variables)
+def _streams(rocm: Rocm, dispatches: int, reading: int, label: str) -> Iterable[Row]:
+    _, quarter = _stream(rocm, dispatches // 4, reading)
+    rates, runs = zip(*(_stream(rocm, dispatches, reading) for _ in range(STREAMS)), strict=True)
+    yield Row(
+        f"Live: {dispatches * SAMPLES_PER_DISPATCH:,} simulated samples, {label}, to Arrow",
+        f"{median(rates) / 1e6:.1f} million a second, none lost",
+        f"{min(rates) / 1e6:.1f} to {max(rates) / 1e6:.1f} in {STREAMS} streams",
+        target="20 million a second",
+        met=median(rates) >= TARGET_PER_SECOND,
+    )
+    largest = max(runs, key=lambda run: run.peak_mib)
+    yield _flat("Live: peak memory of those streams", largest, quarter)
+
+
+def _stream(rocm: Rocm, dispatches: int, reading: int) -> tuple[float, Finished]:
+    finished = python(STREAM, rocm.sdk, dispatches, reading, *COUNTERS, **rocm.variables)
     one, every = ([*map(float, line.split())] for line in finished.output.splitlines())
     seconds, count, total = every
     if (count, total) != (dispatches * SAMPLES_PER_DISPATCH, dispatches * one[2]):

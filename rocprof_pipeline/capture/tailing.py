@@ -21,7 +21,7 @@ class Tail:
         self._spools: dict[Path, _Spool] = {}
 
     def batches(self) -> Iterator[Process]:
-        """What has arrived since the last call, in batches of up to 16 MiB."""
+        """What has arrived since the last call, up to 16 MiB of a spool at a time."""
         for path in sorted(self._folder.glob("*.spool")):
             if path not in self._spools:
                 self._spools[path] = _Spool(path)
