@@ -55,13 +55,19 @@ def run(scale: float, folder: Path) -> Iterable[Row]:
         yield from _streams(rocm, dispatches, reading, label)
     recorded = [_record(rocm, count) for count in (dispatches, dispatches // 4)]
     yield _flat("Live: peak memory of `record` into Parquet", *recorded)
-    bare = _seconds(rocm, dispatches)
+    yield from _added(rocm, dispatches, "launch", "launched ahead")
+    yield from _added(rocm, dispatches // 4, "await", "waited for")
+
+
+def _added(rocm: Rocm, dispatches: int, step: str, manner: str) -> Iterable[Row]:
+    command = rocm.command(f"{step} 1 1 64 {dispatches}", "sync")
+    bare = _seconds(rocm, command)
     for work, group in {"traced": "", "with 784 samples": f"group * {' '.join(COUNTERS)}"}.items():
-        request = f"folder {folder}\nrotate_every 1\npatience_ns 1000000000\n{group}\n"
+        request = f"folder {rocm.root}\nrotate_every 1\npatience_ns 1000000000\n{group}\n"
         variables = {"ROCP_TOOL_LIBRARIES": str(rocm.tool), REQUEST_VARIABLE: request}
-        added = _seconds(rocm, dispatches, **variables) - bare
+        added = _seconds(rocm, command, **variables) - bare
         yield Row(
-            f"Live: time added to a simulated dispatch, {work}",
+            f"Live: time added to a simulated dispatch, {manner}, {work}",
             f"{added / dispatches * 1e6:.1f} µs",
             f"{bare / dispatches * 1e6:.1f} µs for the stand-in SDK with no tool",
         )
@@ -96,8 +102,8 @@ def _record(rocm: Rocm, dispatches: int) -> Finished:
     return process([COMMAND, "record", *options, "--", *command], **rocm.variables)
 
 
-def _seconds(rocm: Rocm, dispatches: int, **variables: str) -> float:
-    seconds = process(rocm.command(f"launch 1 1 64 {dispatches}", "sync"), 3, **variables).seconds
+def _seconds(rocm: Rocm, command: list[str], **variables: str) -> float:
+    seconds = process(command, 3, **variables).seconds
     for spool in rocm.root.glob("*.spool"):
         spool.unlink()
     return seconds

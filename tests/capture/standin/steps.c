@@ -91,6 +91,7 @@ void standin_step(const char *step) {
     STEP("init", runtime_init())
     STEP("load", load_kernels())
     STEP("launch", launches(n))
+    STEP("await", while (n[3]--) { launch(n[0], n[1], n[2], 0); synchronize(); })
     STEP("threads", in_threads(n[0], n[1]))
     STEP("blocks", capture_blocks((char *)text))
     STEP("sync", synchronize())
