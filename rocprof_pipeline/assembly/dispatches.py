@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -59,8 +60,8 @@ class DispatchRows:
         piece = _Piece(ids[::_ROWS_PER_MARK].copy(), int(ids[-1]), HeldFrame(frame, self._budget))
         self.pieces.setdefault(replay, []).append(piece)
         self.height += frame.height
-        self.kernel_ids.update(frame["kernel_id"].unique())
-        self.agent_ids.update(frame["agent_id"].fill_null(NO_AGENT).unique())
+        self.kernel_ids.update(_distinct(frame["kernel_id"], None))
+        self.agent_ids.update(_distinct(frame["agent_id"], NO_AGENT))
         self.huge_ids.update(ids[np.searchsorted(ids, HUGE_ID) :].tolist())
         if {"start_ns", "end_ns"} <= set(frame.columns):
             backwards = frame[_ID].filter(frame["end_ns"] < frame["start_ns"])
@@ -104,6 +105,13 @@ def merged(
 def _columns_of(frame: pl.DataFrame) -> list[str]:
     present = {_ID, "replay", "kernel_id", "agent_id", *frame.columns}
     return [name for name in STATED["dispatches"] if name in present]
+
+
+def _distinct(ids: pl.Series, for_null: Any) -> list[Any]:
+    """Without polars' threads, whose waking costs a small batch more than the work."""
+    if ids.has_nulls():
+        return [for_null, *_distinct(ids.drop_nulls(), for_null)]
+    return list(np.unique(ids.to_numpy()).tolist())
 
 
 def _sorted(frame: pl.DataFrame) -> pl.DataFrame:

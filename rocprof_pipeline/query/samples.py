@@ -63,7 +63,7 @@ def long_frames(
     frozen = tuple((name, tuple((d, tuple(at)) for d, at in axes.items())) for name, axes in parts)
     width = values.shape[1]
     step = max(1, _FRAME_ROWS // width)
-    times = min(step, 1 << rows.height.bit_length())
+    times = step if 16 * rows.height > step else 1 << rows.height.bit_length()
     tiled = _labels(label, frozen, frozenset(columns), times)
     for start in range(0, rows.height, step):
         value = pl.Series("value", values[start : start + step].ravel(), nan_to_null=True)

@@ -104,11 +104,10 @@ def definition_rows(counters: pl.DataFrame) -> Rows:
 
 
 def dispatch_rows(dispatches: pl.DataFrame) -> Rows:
-    sizes = {
-        f"{name}_size": pl.col(f"{name}_x") * pl.col(f"{name}_y") * pl.col(f"{name}_z")
-        for name in ("grid", "workgroup")
-    }
-    return _rows("dispatches", dispatches.with_columns(**sizes))
+    columns = dispatches.to_dict()
+    for name in ("grid", "workgroup"):
+        columns[f"{name}_size"] = columns[f"{name}_x"] * columns[f"{name}_y"] * columns[f"{name}_z"]
+    return _rows("dispatches", pl.DataFrame(columns))
 
 
 def copy_rows(copies: pl.DataFrame) -> Rows:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 
 from rocprof_pipeline.counters.layouts import Block
@@ -37,21 +38,21 @@ class Layouts:
             self._learn(window)
         stated = window.columns(Kind.SAMPLES)
         stated["width"] = stated["stop"] - stated["tail"]
-        frames = pl.DataFrame({name: stated[name] for name in (*_ALIKE, "dispatch_id", "tail")})
-        for key, part in frames.partition_by(_ALIKE, as_dict=True).items():
-            layout_id, agent_id, count, value_bytes, width = key
+        keys = np.stack([stated[name] for name in _ALIKE])
+        for rows in _alike(keys):
+            layout_id, agent_id, count, value_bytes, width = keys[:, rows[0]].tolist()
             if (layout_id, agent_id) not in self._arranged:
                 self._arranged[layout_id, agent_id] = self._arrange(layout_id, agent_id)
             arrangement = self._arranged[layout_id, agent_id]
             sound = value_bytes in VALUE_TYPES and 0 <= 8 * width - count * value_bytes < 8
             if arrangement is None or len(arrangement.slots) != count or not sound:
                 message = "the samples of a dispatch fit no sound layout"
-                yield Diagnostic("damaged_record", window.source, message, part.height)
+                yield Diagnostic("damaged_record", window.source, message, len(rows))
                 continue
-            values = window.values(part["tail"].to_numpy(), count, value_bytes)
-            yield arrangement.block(agent_id, part["dispatch_id"].to_numpy(), values)
+            values = window.values(stated["tail"][rows], count, value_bytes)
+            yield arrangement.block(agent_id, stated["dispatch_id"][rows], values)
             for code, message in arrangement.doubts:
-                yield Diagnostic(code, window.source, message, part.height)
+                yield Diagnostic(code, window.source, message, len(rows))
 
     def _learn(self, window: Window) -> None:
         frames = window.frames(Kind.LAYOUT)
@@ -75,3 +76,10 @@ class Layouts:
             return arrange(ids, dict(enumerate(names)), self._agents.get(agent_id, Agent(None)))
         except ProfilerError:
             return None
+
+
+def _alike(keys: Words) -> list[Words]:
+    """The indexes of equal columns, group by group in their order of arrival."""
+    order = np.lexsort(keys)
+    groups = np.split(order, 1 + np.flatnonzero(np.diff(keys[:, order]).any(axis=0)))
+    return sorted(filter(len, groups), key=lambda rows: rows[0])
