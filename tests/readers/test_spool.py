@@ -1,5 +1,6 @@
 import gzip
 import struct
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -51,6 +52,18 @@ def test_a_sound_spool(saved, stored):
     described = profile.processes.select("pid", "host", "start_ns", "end_ns").collect()
     assert described.rows() == [(7, "node", 1, 1000)]
     assert profile.captures.collect()["tool_version"].item() == "rocprofiler-sdk 0.6.0"
+    assert not losses(profile)
+
+
+def test_a_spool_of_version_1_opens_whole():
+    """Users keep the spools of a killed `record`, so this file is never written anew."""
+    profile = rp.scan(Path(__file__).with_name("simulated_version_1.spool"), strict=True)
+    assert waves(profile) == WAVES
+    dispatches = profile.dispatches.select("kernel_name", "start_ns", "end_ns").collect()
+    assert dispatches.rows() == [("saxpy", 100 * n, 100 * n + 50) for n in WAVES]
+    assert profile.api_calls.collect()["function"].to_list() == ["hsa_memory_free"]
+    assert profile.memory_copies.collect()["direction"].to_list() == ["HOST_TO_DEVICE"]
+    assert profile.ranges.collect()["name"].to_list() == ["step"]
     assert not losses(profile)
 
 
