@@ -8,6 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rocprof_pipeline.counters.layouts import Block
+from rocprof_pipeline.readers.equal_rows import equal_rows
 from rocprof_pipeline.readers.records import Item, Section
 from rocprof_pipeline.readers.sdk.layouts import Layouts
 from rocprof_pipeline.tables.diagnostics import Diagnostic
@@ -28,8 +29,8 @@ class Samples:
         for (agent_id, replay, count), group in groups.items():
             starts, ids = group["start"].to_numpy(), group["dispatch_id"].to_numpy()
             handles, values = (_matrix(flat, starts, count) for flat in (self.handles, self.values))
-            for alike in _equal_rows(handles):
-                sequence = handles[0 if isinstance(alike, slice) else alike[0]].tobytes()
+            for first, alike in equal_rows(handles):
+                sequence = handles[first].tobytes()
                 own, data = ids[alike], values[alike]
                 for later, run in enumerate(layouts.executions(agent_id, sequence)):
                     yield from (replace(doubt, count=own.size) for doubt in run.doubts)
@@ -40,14 +41,6 @@ def _matrix(flat: np.ndarray, starts: NDArray[np.int64], count: int) -> np.ndarr
     if np.all(np.diff(starts) == count):
         return flat[starts[0] : starts[-1] + count].reshape(-1, count)
     return np.lib.stride_tricks.sliding_window_view(flat, count)[starts]
-
-
-def _equal_rows(matrix: NDArray[np.int64]) -> list[slice] | list[NDArray[np.int64]]:
-    if np.all(matrix == matrix[0]):
-        return [slice(None)]
-    whole_rows = matrix.view(np.dtype((np.void, matrix[0].nbytes))).ravel()
-    _, kinds, counts = np.unique(whole_rows, return_inverse=True, return_counts=True)
-    return np.split(np.argsort(kinds, kind="stable"), np.cumsum(counts)[:-1])
 
 
 def sample_section(read: Callable[[Sequence[int] | None], Iterator[Item]]) -> Section:

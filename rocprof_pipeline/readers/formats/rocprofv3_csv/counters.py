@@ -8,6 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rocprof_pipeline.counters.layouts import Block, Layout, Span
+from rocprof_pipeline.readers.equal_rows import equal_rows
 from rocprof_pipeline.readers.formats.rocprofv3_csv.agents import Labels
 from rocprof_pipeline.readers.formats.rocprofv3_csv.dispatches import (
     MAX_REPLAYS,
@@ -83,7 +84,8 @@ class _Executions:
                 continue
             rows = group["start"].to_numpy()[:, None] + np.arange(count)
             ids = group["dispatch_id"].to_numpy()
-            for counters, alike in _alike(self.counters[rows]):
+            sets = self.counters[rows]
+            for counters, alike in sorted((sets[i].tolist(), at) for i, at in equal_rows(sets)):
                 layout = Layout(tuple(Span(self.names[at], 1, summed=True) for at in counters))
                 yield Block(layout, agent, ids[alike], self.values[rows[alike]], replay)
 
@@ -110,13 +112,3 @@ def _replays_apart(run: Indexes, time: Indexes, counters: Indexes) -> tuple[Inde
     turn[order] = np.arange(len(order)) - np.repeat(firsts, np.diff(firsts, append=len(order)))
     order = np.lexsort((counters, turn, time, run))
     return order, run_starts(run[order], time[order], turn[order])
-
-
-def _alike(rows: Indexes) -> Iterator[tuple[Indexes, slice | Indexes]]:
-    """Each distinct row of a matrix, and where it is."""
-    if (rows == rows[0]).all():
-        yield rows[0], slice(None)
-        return
-    distinct, which, counts = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
-    places = np.split(np.argsort(which.ravel(), kind="stable"), np.cumsum(counts)[:-1])
-    yield from zip(distinct, places, strict=True)

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from rocprof_pipeline.counters.layouts import Block
+from rocprof_pipeline.readers.equal_rows import equal_rows
 from rocprof_pipeline.readers.formats.spool.frames import (
     INSTANCE_WORDS,
     VALUE_TYPES,
@@ -38,21 +39,22 @@ class Layouts:
             self._learn(window)
         stated = window.columns(Kind.SAMPLES)
         stated["width"] = stated["stop"] - stated["tail"]
-        keys = np.stack([stated[name] for name in _ALIKE])
-        for rows in _alike(keys):
-            layout_id, agent_id, count, value_bytes, width = keys[:, rows[0]].tolist()
+        keys = np.column_stack([stated[name] for name in _ALIKE])
+        for first, rows in sorted(equal_rows(keys)):
+            layout_id, agent_id, count, value_bytes, width = keys[first].tolist()
+            dispatch_ids = stated["dispatch_id"][rows].copy()
             if (layout_id, agent_id) not in self._arranged:
                 self._arranged[layout_id, agent_id] = self._arrange(layout_id, agent_id)
             arrangement = self._arranged[layout_id, agent_id]
             sound = value_bytes in VALUE_TYPES and 0 <= 8 * width - count * value_bytes < 8
             if arrangement is None or len(arrangement.slots) != count or not sound:
                 message = "the samples of a dispatch fit no sound layout"
-                yield Diagnostic("damaged_record", window.source, message, len(rows))
+                yield Diagnostic("damaged_record", window.source, message, len(dispatch_ids))
                 continue
             values = window.values(stated["tail"][rows], count, value_bytes)
-            yield arrangement.block(agent_id, stated["dispatch_id"][rows], values)
+            yield arrangement.block(agent_id, dispatch_ids, values)
             for code, message in arrangement.doubts:
-                yield Diagnostic(code, window.source, message, len(rows))
+                yield Diagnostic(code, window.source, message, len(dispatch_ids))
 
     def _learn(self, window: Window) -> None:
         frames = window.frames(Kind.LAYOUT)
@@ -76,10 +78,3 @@ class Layouts:
             return arrange(ids, dict(enumerate(names)), self._agents.get(agent_id, Agent(None)))
         except ProfilerError:
             return None
-
-
-def _alike(keys: Words) -> list[Words]:
-    """The indexes of equal columns, group by group in their order of arrival."""
-    order = np.lexsort(keys)
-    groups = np.split(order, 1 + np.flatnonzero(np.diff(keys[:, order]).any(axis=0)))
-    return sorted(filter(len, groups), key=lambda rows: rows[0])
