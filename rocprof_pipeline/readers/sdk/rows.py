@@ -104,10 +104,7 @@ def definition_rows(counters: pl.DataFrame) -> Rows:
 
 
 def dispatch_rows(dispatches: pl.DataFrame) -> Rows:
-    columns = dispatches.to_dict()
-    for name in ("grid", "workgroup"):
-        columns[f"{name}_size"] = columns[f"{name}_x"] * columns[f"{name}_y"] * columns[f"{name}_z"]
-    return _rows("dispatches", pl.DataFrame(columns))
+    return _rows("dispatches", dispatches)
 
 
 def copy_rows(copies: pl.DataFrame) -> Rows:
