@@ -49,7 +49,7 @@ def metric_samples(selection: Selection, formulas: Sequence[Formula]) -> pl.Lazy
                 evaluation.report()
                 if usable:
                     selection.require(set(wanted) - evaluation.computed)
-                    parts = [(f.title, binding.values[f].axes) for f in usable]
+                    parts = [(f.title, tuple(binding.values[f].axes.items())) for f in usable]
                     values = np.concatenate([results[node] for node in usable.values()]).T
                     rows = evaluation.launches.frame[batch.rows]
                     yield from long_frames(rows, "metric", parts, values, request.columns, True)

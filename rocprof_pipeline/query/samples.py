@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -23,7 +22,7 @@ VALUE_SCHEMA: dict[str, pl.DataType] = {
 _FRAME_ROWS = 1 << 18
 
 # A counter or a metric, and its indexes along each of its dimensions.
-Part = tuple[str, dict[str, Sequence[int]]]
+Part = tuple[str, tuple[tuple[str, Sequence[int]], ...]]
 
 
 def sample_frames(scope: Scope, request: Request) -> Iterator[pl.DataFrame]:
@@ -60,11 +59,10 @@ def long_frames(
     keep_nulls: bool = False,
 ) -> Iterator[pl.DataFrame]:
     """`values` has a row for each of `rows` and a column for each instance of `parts`."""
-    frozen = tuple((name, tuple((d, tuple(at)) for d, at in axes.items())) for name, axes in parts)
     width = values.shape[1]
     step = max(1, _FRAME_ROWS // width)
-    times = step if 16 * rows.height > step else 1 << rows.height.bit_length()
-    tiled = _labels(label, frozen, frozenset(columns), times)
+    times = min(step, 1 << rows.height.bit_length())
+    tiled = _labels(label, tuple(parts), frozenset(columns), times)
     for start in range(0, rows.height, step):
         value = pl.Series("value", values[start : start + step].ravel(), nan_to_null=True)
         found = [_repeated(s[start : start + step], width) for s in rows if s.name in columns]
@@ -74,11 +72,10 @@ def long_frames(
 
 @lru_cache(maxsize=2)
 def _labels(
-    label: str, parts: tuple[tuple[str, Any], ...], columns: frozenset[str], times: int
+    label: str, parts: tuple[Part, ...], columns: frozenset[str], times: int
 ) -> list[pl.Series]:
     """Frames of one layout have the same names and positions, and so share them."""
-    slots = _slots(label, [(name, dict(axes)) for name, axes in parts])
-    return [_tiled(series, times) for series in slots if series.name in columns]
+    return [_tiled(series, times) for series in _slots(label, parts) if series.name in columns]
 
 
 def _tiled(series: pl.Series, times: int) -> pl.Series:
@@ -96,10 +93,11 @@ def _repeated(series: pl.Series, times: int) -> pl.Series:
 
 
 def _slots(label: str, parts: Sequence[Part]) -> pl.DataFrame:
-    sizes = [math.prod(map(len, axes.values())) for _, axes in parts]
+    sizes = [math.prod(len(at) for _, at in axes) for _, axes in parts]
     grid = np.full((len(DIMENSIONS), sum(sizes)), -1)
     for (_, axes), end, size in zip(parts, np.cumsum(sizes), sizes, strict=True):
-        for name, indexes in zip(axes, np.meshgrid(*axes.values(), indexing="ij"), strict=True):
+        meshed = np.meshgrid(*(at for _, at in axes), indexing="ij")
+        for (name, _), indexes in zip(axes, meshed, strict=True):
             if name in DIMENSIONS:
                 grid[DIMENSIONS.index(name), end - size : end] = indexes.ravel()
     names = pl.Series(label, [name for name, _ in parts])
@@ -110,4 +108,4 @@ def _slots(label: str, parts: Sequence[Part]) -> pl.DataFrame:
 
 
 def _part(span: Span) -> Part:
-    return span.counter, {name: range(extent) for name, extent in samples(span).dimensions}
+    return span.counter, tuple((name, range(extent)) for name, extent in samples(span).dimensions)
