@@ -12,7 +12,6 @@ from rocprof_pipeline.planning.requests import Job
 from rocprof_pipeline.readers.formats.spool.frames import Cursor, Kind
 from tests.capture.looking import WAVES, column, counters_by_dispatch, doubts, raw
 from tests.capture.standin import generate
-from tests.capture.standin.rocm import Rocm
 
 pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
 
@@ -228,11 +227,8 @@ def test_many_threads_on_two_gpus_under_a_sanitizer(sanitized, spooled, mode):
     assert len(column(profile.ranges, "name")) == len(column(profile.memory_copies, "bytes")) == 6
 
 
-def test_a_completion_that_races_its_samples_is_spooled_first_and_once(
-    sanitized, spooled, spools, monkeypatch
-):
-    monkeypatch.setattr(Rocm, "command", lambda self, *steps: [self.root / "program", *steps])
-    profile = spooled(sanitized, ["racing", "init", "load", "launch 1 1 64 2000", "sync"], WAVES)
+def test_a_completion_that_races_its_samples_is_spooled_first_and_once(sanitized, spooled, spools):
+    profile = spooled(sanitized, ["racing", "launch 1 1 64 2000", "sync"], WAVES)
     assert counters_by_dispatch(profile) == dict.fromkeys(range(1, 2001), WAVES)
     assert column(profile.dispatches, "duration_ns") == [100_000] * 2000
     (spool,) = spools.iterdir()

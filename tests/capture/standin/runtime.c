@@ -105,9 +105,9 @@ static u64 unfinished(void) { return submitted - (retired < completed ? retired 
 static void *serve(void *argument) {
     bool reading = argument;
     u64 *done = reading ? &retired : &completed;
-    u64 *ready = reading && !racing ? &completed : &submitted;
     for (pthread_mutex_lock(&queueing);;) {
-        while (*done == *ready) pthread_cond_wait(&work[reading], &queueing);
+        while (*done == (reading && !racing ? completed : submitted))
+            pthread_cond_wait(&work[reading], &queueing);
         pthread_mutex_unlock(&queueing);
         (reading ? retire : complete)(&jobs[*done % QUEUE_LENGTH]);
         pthread_mutex_lock(&queueing);

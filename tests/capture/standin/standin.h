@@ -78,12 +78,13 @@ bool installed(const char *relative_to_library);
 
 /* counters.c */
 extern _Atomic u64 id_mask;
-extern atomic_bool lifelike, racing;
+extern atomic_bool lifelike;
 extern _Atomic double last_reading;
 struct context *counting_context(void);
 size_t read_samples(u64 config, int gpu, u64 dispatch, u64 grid, sample **samples);
 
 /* runtime.c */
+extern atomic_bool racing;
 void runtime_init(void);
 void load_kernels(void);
 void launch(int gpu, u64 kernel, u64 grid, u64 start);

@@ -95,7 +95,7 @@ void standin_step(const char *step) {
     STEP("threads", in_threads(n[0], n[1]))
     STEP("blocks", capture_blocks((char *)text))
     STEP("sync", synchronize())
-    STEP("racing", racing = true) /* Before "load". */
+    STEP("racing", racing = true) /* Before the first launch. */
     STEP("untimed", untimed = n[0])
     STEP("delay", delay_us = n[0])
     STEP("opaque", id_mask = 0x5a5a5a5a5a5a5a5a)
