@@ -1,17 +1,16 @@
 """One input file, wherever it lies and however it is compressed."""
 
-import atexit
-import os
 import shutil
 import tempfile
 import weakref
 from dataclasses import dataclass, fields
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
 from xopen import xopen
 
+from rocprof_pipeline.readers.scratch import scratch_folder
 from rocprof_pipeline.tables.errors import SourceError
 
 HEAD_BYTES = 1 << 16
@@ -107,17 +106,3 @@ class SourceFile:
                     break
                 target.write(chunk)
         return None
-
-
-@cache
-def scratch_folder() -> Path:
-    """This process's folder under TMPDIR, for unpacked sources and spilled batches."""
-    folder = tempfile.mkdtemp(prefix="rocprof_pipeline-")
-    owner = os.getpid()
-
-    @atexit.register
-    def remove() -> None:
-        if os.getpid() == owner:  # A forked child must not remove its parent's folder.
-            shutil.rmtree(folder, ignore_errors=True)
-
-    return Path(folder)

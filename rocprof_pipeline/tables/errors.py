@@ -36,6 +36,16 @@ class SourceError(ProfilerError):
         self.cause = cause
 
 
+class Unavailable(ProfilerError):
+    """A file that cannot be had as it was listed: it is out of reach, or it has changed.
+
+    That says nothing of its content, so it is no `SourceError` and never becomes a diagnostic.
+    """
+
+    def __init__(self, source: object, cause: str) -> None:
+        super().__init__(f"{source}: {cause}", Status.NOT_AVAILABLE)
+
+
 class ProfilerWarning(UserWarning):
     """A doubt about a result. The same text is a row of `Profile.diagnostics`.
 
