@@ -10,7 +10,7 @@ from typing import Literal
 
 from rocprof_pipeline.capture import driver, library
 from rocprof_pipeline.capture.rocm import AQLPROFILE, DEFINITIONS_VARIABLE, SDK, SDK_VARIABLE, Rocm
-from rocprof_pipeline.counters.blocks import family_of
+from rocprof_pipeline.counters.gpus import ZERO_IN_DEFAULT_POWER_STATE, has_fault
 from rocprof_pipeline.tables.errors import ProfilerError, ProfilerWarning
 from rocprof_pipeline.tables.status import Status
 
@@ -147,7 +147,7 @@ def _copies(rocm: Rocm) -> Check:
 
 def _power_state() -> Check:
     for gpu in driver.gpus():
-        is_sensitive = family_of(gpu.agent.architecture) in ("gfx11", "gfx12")
+        is_sensitive = has_fault(gpu.agent.architecture, ZERO_IN_DEFAULT_POWER_STATE)
         if is_sensitive and gpu.performance_level not in _STABLE_LEVELS:
             remedy = f"Run: sudo amd-smi set --gpu {gpu.index} --perf-level stable_std"
             finding = f"{gpu} reads most counters as 0 at its present performance level. {remedy}"

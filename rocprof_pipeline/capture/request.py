@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from rocprof_pipeline.capture import driver, library
-from rocprof_pipeline.counters.blocks import FAMILIES
+from rocprof_pipeline.counters.gpus import families
 from rocprof_pipeline.metrics.catalog import Catalog
 from rocprof_pipeline.metrics.definitions import Definitions
 from rocprof_pipeline.planning.passes import plan_groups
@@ -110,7 +110,9 @@ def _planned(job: Job, definitions: Sequence[Definitions]) -> dict[str, Groups]:
     chosen = [gpu.agent for gpu in gpus if gpu.index in (job.gpus or [gpu.index])]
     # Where the driver's topology cannot be read, the tool picks from plans for every family.
     agents = {str(agent.architecture): agent for agent in chosen} or {
-        f"{family.rstrip('x')}*": Agent(family) for family in reversed(FAMILIES)
+        architecture: Agent(architecture)
+        for family in reversed(families().values())
+        for architecture in family.architectures
     }
     planned, errors = {}, {}
     for key, agent in agents.items() if job.groups else ():

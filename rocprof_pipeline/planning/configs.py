@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from rocprof_pipeline.counters.blocks import family_of
+from rocprof_pipeline.counters.gpus import family_of
 from rocprof_pipeline.metrics.catalog import Catalog
 from rocprof_pipeline.planning.registers import Registers, event_of
 from rocprof_pipeline.tables.agents import Agent
@@ -48,12 +48,13 @@ def _inputs(catalog: Catalog, name: str) -> tuple[str, ...]:
 def _require_supported(catalog: Catalog, counters: Iterable[str]) -> None:
     """A capture may hold counters that no definition lists, but a GPU cannot be asked for them."""
     architecture = catalog.agent.architecture
+    family = family_of(architecture)
     listed = {name for name in catalog.names() if catalog.lookup(name).block}
     for counter in counters:
         event = event_of(counter)
         if listed and event not in listed:
             raise catalog.unknown(event)
-        if event != counter and family_of(architecture) == "gfx12":
+        if event != counter and family and not family.accumulates:
             raise ProfilerError(
                 f"{architecture} cannot collect {counter}: it has no accumulating registers.",
                 Status.METRIC_NOT_VALID_FOR_AGENT,

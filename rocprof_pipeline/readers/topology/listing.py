@@ -4,17 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from rocprof_pipeline.counters.gpus import families
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.topology.gpus import Properties, lines_of, with_totals
 
 _ENTRY = re.compile(rb"^(?:\xef\xbb\xbf)?(?:gpu-agent\d+|Counter_Name) *:", re.MULTILINE)
 _DIMENSION = re.compile(r"DIMENSION_([A-Z_]{1,20})\[0:([0-9]{1,4})\]")
-# The older layout names no architecture. These counters tell it; the first that is listed decides.
-_TELLTALES = {
-    "SQ_INSTS_VALU_MFMA_MOPS_F6F4": "gfx950",
-    "TCC_EA0_RDREQ": "gfx942",
-    "SQ_INSTS_VALU_MFMA_MOPS_F64": "gfx90a",
-}
 
 
 @dataclass
@@ -65,7 +60,9 @@ def _properties(gpu: _Gpu) -> Properties:
     for entry in gpu.counters.values():
         for name, last in _DIMENSION.findall(entry.get("Dimensions", "")):
             extents[name] = max(extents.get(name, 0), int(last) + 1)
-    implied = (name for counter, name in _TELLTALES.items() if counter in gpu.counters)
+    # The older layout names no architecture. It is the newest whose telltale counter is listed.
+    newest_first = reversed(families().values())
+    implied = (f.architectures[0] for f in newest_first if f.telltale in gpu.counters)
     xccs = extents.get("XCC", 1)
     return with_totals(
         {

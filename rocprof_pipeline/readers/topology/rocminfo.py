@@ -2,7 +2,7 @@
 
 import re
 
-from rocprof_pipeline.counters.blocks import family_of
+from rocprof_pipeline.counters.gpus import family_of
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.topology.gpus import Properties, lines_of, with_totals
 
@@ -19,8 +19,6 @@ _NUMBERS = {
     "Workgroup Max Size": "workgroup_max_size",
     "Max Waves Per CU": "max_waves_per_cu",
 }
-# rocminfo does not print the number of XCCs, and each has this many shader engines.
-_ENGINES_PER_XCC = {"gfx94x": 4, "gfx950": 4}
 
 
 def recognise(file: SourceFile) -> bool:
@@ -43,6 +41,7 @@ def _gpu(agent: dict[str, str]) -> Properties:
     for label, name in _NUMBERS.items():
         if number := re.match(r"[0-9]{1,9}\b", agent.get(label, "")):
             gpu[name] = int(number[0])
-    if engines := _ENGINES_PER_XCC.get(family_of(gpu["name"]) or ""):
-        gpu["num_xcc"] = gpu.get("num_shader_banks", 0) // engines
+    family = family_of(gpu["name"])
+    if family and family.engines_per_xcc:  # rocminfo does not print the number of XCCs.
+        gpu["num_xcc"] = gpu.get("num_shader_banks", 0) // family.engines_per_xcc
     return with_totals(gpu)
