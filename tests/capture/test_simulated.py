@@ -127,7 +127,7 @@ def test_a_gpu_given_by_its_properties():
     ("options", "message"),
     [
         ({"gpu": "mi300"}, "Did you mean mi300"),
-        ({"gpu": "gfx1100"}, "give the driver's properties"),
+        ({"gpu": "gfx1400"}, "give the driver's properties"),
         ({"dispatches": 0}, "dispatches must be a whole number"),
         ({"seed": -1}, "seed must be a whole number"),
         ({"counters": ["VALUBussy"]}, "Did you mean VALUBusy"),
