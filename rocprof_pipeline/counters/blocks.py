@@ -9,12 +9,13 @@ from rocprof_pipeline.counters import gpus
 from rocprof_pipeline.counters.layouts import MAX_INSTANCES, Dimensions
 from rocprof_pipeline.tables.agents import Agent
 
-FAMILIES = [name for name, family in gpus.families().items() if family.library == name]
+_BORROWED = {"gfx115x": "gfx11", "gfx1250": "gfx12"}
+FAMILIES = [name for name in gpus.families() if name not in _BORROWED]
 
 
 def family_of(architecture: str | None) -> str | None:
     family = gpus.family_of(architecture)
-    return family.library if family else None
+    return _BORROWED.get(family.name, family.name) if family else None
 
 
 # A counter's name is a prefix of its block and more, in upper case. The few metrics that look alike

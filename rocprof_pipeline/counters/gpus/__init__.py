@@ -72,7 +72,6 @@ class Family:
 
     name: str
     architectures: Sequence[str]
-    library: str
     wave_sizes: Sequence[int]
     simds_per_cu: int
     arrays_per_engine: int
@@ -92,8 +91,7 @@ class Family:
     faults: Sequence[str] = ()
     rates: Sequence[Mapping[str, Any]] = ()
     variants: Sequence[Mapping[str, Any]] = ()
-    counters: Mapping[str, str] = field(default_factory=dict)
-    formulas: Mapping[str, Any] = field(default_factory=dict)
+    library: Mapping[str, Any] = field(default_factory=dict)
 
 
 @cache
@@ -215,7 +213,7 @@ def _read(path: Path) -> Family:
             "resources": Resources(**stated.get("resources", {})),
             "products": [Product(name, **row) for name, row in stated.get("products", {}).items()],
         }
-        return Family(path.stem, **{"library": path.stem, **stated, **parts})
+        return Family(path.stem, **(stated | parts))
     except (tomllib.TOMLDecodeError, TypeError) as error:
         raise ProfilerError(f"{path} does not describe a GPU family: {error}.") from error
 
