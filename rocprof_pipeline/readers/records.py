@@ -81,6 +81,10 @@ class Process:
     are matched. `start_ns` and `end_ns` bound its life, or as much of it as that look shows.
     `counted` says whether it has counters. `pass_id` is set only by a format that holds several
     passes in one folder; processes with the same `run` are one capture for certain.
+
+    `guid` is the profiler's name for the process, in lower case with hyphens. `started_s` is when
+    its command began, in seconds by a calendar clock. `likely_rank` is a number that is its rank
+    if other processes began with it, and else may only count the user's runs.
     """
 
     files: list[SourceFile]
@@ -93,11 +97,14 @@ class Process:
     pid: int | None = None
     host: str | None = None
     rank: int | None = None
+    likely_rank: int | None = None
     job_id: str | None = None
+    guid: str | None = None
     command: str | None = None
     tool_version: str | None = None
     start_ns: int | None = None
     end_ns: int | None = None
+    started_s: int | None = None
     pass_id: int | None = None
     run: str | None = None
     simulated: bool = False
