@@ -1,6 +1,6 @@
 """What an agent's counters and metrics are like, with no capture at hand."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -27,8 +27,9 @@ class Catalog(Names):
         agent: Agent,
         user: Sequence[Definitions] = (),
         stored: Mapping[str, Definition] | None = None,
+        collected: Collection[str] | None = None,
     ) -> None:
-        super().__init__(agent, user, stored)
+        super().__init__(agent, user, stored, collected)
         self._redefined: dict[str, bool] = {}
 
     def inputs(self, formula: str) -> tuple[str, ...]:
@@ -70,7 +71,7 @@ class Catalog(Names):
 
     @cached_property
     def _default(self) -> "Catalog":
-        return Catalog(self.agent, (), self.stored)
+        return Catalog(self.agent, (), self.stored, self.collected)
 
     def _differs_from_default(self, name: str) -> bool:
         used = list(self.used_by(Expression("name", name)))

@@ -9,6 +9,10 @@ class Definition:
 
     `origin` says where it comes from: a file's name, "the capture" or "the built-in library".
     `adds_up` is None where it is not declared, and then follows from the formula.
+
+    Only the library has the rest. `alternatives` give the same figure from other counters.
+    `estimate` says why a formula is not exact. `outdated` are formulas that profilers have used
+    and that are wrong for this GPU. `void` says why a capture that has only those gives null.
     """
 
     name: str
@@ -19,3 +23,7 @@ class Definition:
     unit: str = ""
     adds_up: bool | None = None
     counter_id: int | None = None
+    alternatives: tuple["Definition", ...] = ()
+    estimate: str = ""
+    outdated: tuple[str, ...] = ()
+    void: str = ""

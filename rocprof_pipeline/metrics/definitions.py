@@ -1,7 +1,8 @@
 """Sets of definitions: the user's, the built-in library, and those of an installed ROCm."""
 
+import importlib.util
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
@@ -13,6 +14,9 @@ from rocprof_pipeline.metrics.definition import Definition
 from rocprof_pipeline.tables.errors import ProfilerError
 
 DefinitionSource = str | os.PathLike[str] | Mapping[str, str]
+
+_FOLDERS = "ROCPROFILER_METRICS_PATH"
+_SHARED = "share/rocprofiler-sdk"
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,17 +73,31 @@ def installed() -> Definitions:
 
 
 def installed_folder() -> str:
+    """The folders in which to look, with colons between."""
     root = os.environ.get("ROCM_PATH") or "/opt/rocm"
-    return os.environ.get("ROCPROFILER_METRICS_PATH") or f"{root}/share/rocprofiler-sdk"
+    return f"{os.environ.get(_FOLDERS, '')}:{root}/{_SHARED}"
+
+
+def definitions_file(*folders: Path) -> Path | None:
+    """The file that the SDK reads: the first in the folders of its variable, then in `folders`."""
+    return next(_files([*os.environ.get(_FOLDERS, "").split(":"), *folders]), None)
+
+
+def _files(folders: Iterable[str | Path]) -> Iterator[Path]:
+    # SDK 1.2.1 renamed the file, and an upgrade can leave the older one behind.
+    names = ("config.yaml", "counter_defs.yaml")
+    paths = (Path(folder, name) for folder in filter(None, folders) for name in names)
+    return (path for path in paths if os.access(path, os.R_OK) and path.is_file())
 
 
 @cache
-def _installed_in(folder: str) -> Definitions:
-    for path in (Path(folder, "counter_defs.yaml"), Path(folder, "config.yaml")):
+def _installed_in(folders: str) -> Definitions:
+    wheel = importlib.util.find_spec("_rocm_sdk_core")
+    wheels = [Path(place, _SHARED) for place in (wheel and wheel.submodule_search_locations) or ()]
+    for path in _files([*folders.split(":"), *wheels]):
         # Nobody asked for this file, so a fault in it must not stop the reading of a capture.
-        with suppress(ProfilerError, OSError):
-            if path.is_file():
-                return load(path)
+        with suppress(ProfilerError):
+            return load(path)
     return Definitions()
 
 

@@ -1,12 +1,13 @@
 """What a name in a formula stands for, on one agent."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from rocprof_pipeline.counters.blocks import block_of
 from rocprof_pipeline.metrics import definitions
 from rocprof_pipeline.metrics.definition import Definition
 from rocprof_pipeline.metrics.definitions import Definitions
+from rocprof_pipeline.metrics.library.choosing import Choice
 from rocprof_pipeline.metrics.syntax import REDUCTIONS, Expression, parse
 from rocprof_pipeline.tables.agents import PROPERTIES, Agent
 from rocprof_pipeline.tables.errors import ProfilerError, nearest
@@ -27,25 +28,34 @@ DISPATCH_COLUMNS = (
 
 
 class Names:
-    """Asks in turn: the user's definitions, the capture's, the library, and an installed ROCm."""
+    """Asks in turn: the user's definitions, the capture's, the library, and an installed ROCm.
+
+    Where the library has several formulas, it takes one whose inputs are among `collected`.
+    Without a capture those are what the installed ROCm can collect.
+    """
 
     def __init__(
         self,
         agent: Agent,
         user: Sequence[Definitions] = (),
         stored: Mapping[str, Definition] | None = None,
+        collected: Collection[str] | None = None,
     ) -> None:
         self.agent = agent
         self.user = [each.on(agent.architecture) for each in user]
         self.stored = stored or {}
         self._builtin = definitions.builtin().on(agent.architecture)
+        self.collected = self._collectable() if collected is None else collected
+        self._choice = Choice(self._builtin, self.stored, self.collected)
         self._sets = (*user, definitions.builtin())
 
     def find(self, name: str) -> Definition | None:
-        for known in (*self.user, self.stored):
+        for known in self.user:
             if found := known.get(name):
                 return self._annotated(found)
-        if found := self._builtin.get(name):
+        if name in self.stored and not self._choice.overrules(name):
+            return self._annotated(self.stored[name])
+        if found := self._choice.find(name):
             return found
         if self.is_constant(name) or name in DISPATCH_COLUMNS:
             return None
@@ -56,6 +66,14 @@ class Names:
             return Definition(name, BY_RULE, f"reduce({base},{how})")
         block = block_of(name.partition("[")[0], self.agent.architecture)
         return Definition(name, BY_NAME, block=block) if block else None
+
+    def ignores_stored(self, name: str) -> bool:
+        """Whether the profiler's value of this metric must not be used."""
+        return self._choice.ignores_stored(name)
+
+    def _collectable(self) -> set[str]:
+        installed = definitions.installed().on(self.agent.architecture)
+        return {name for name, found in installed.items() if found.block}
 
     def _annotated(self, found: Definition) -> Definition:
         """AMD's files and captures state no units, so these come from the library's namesake."""

@@ -146,7 +146,11 @@ def test_an_installed_rocm_is_found(tmp_path, monkeypatch, name):
     monkeypatch.setenv("ROCM_PATH", str(tmp_path))
     assert "READ_KIB" in installed().on("gfx942")
     monkeypatch.setenv("ROCPROFILER_METRICS_PATH", str(tmp_path / "elsewhere"))
+    assert "READ_KIB" in installed().on("gfx942")  # The SDK too falls back on its own folder.
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path / "elsewhere"))
     assert not installed().on("gfx942")
+    monkeypatch.setenv("ROCPROFILER_METRICS_PATH", f"{tmp_path}::{folder}")
+    assert "READ_KIB" in installed().on("gfx942")
 
 
 @settings(max_examples=300)

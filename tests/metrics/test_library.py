@@ -7,6 +7,7 @@ from rocprof_pipeline.metrics.catalog import Catalog
 from rocprof_pipeline.metrics.definitions import builtin, load
 from rocprof_pipeline.readers.topology import agent_definitions
 from rocprof_pipeline.tables.agents import Agent
+from tests.metrics.mended import mended
 
 # A topology for each family. Formulas only need one that is plausible.
 LIKE = dict(
@@ -42,7 +43,8 @@ def disagreements(architecture, definitions):
 def test_every_name_of_amds_means_the_same_here(shared, architecture):
     amds = load(shared / "oracle/counter_defs.yaml")
     assert len(amds.on(architecture)) > 50
-    assert disagreements(architecture, amds) == []
+    differing = mended(architecture).keys() & amds.on(architecture).keys()
+    assert set(disagreements(architecture, amds)) == differing
     counters = {name for name, found in amds.on(architecture).items() if found.block}
     assert counters <= builtin().on(architecture).keys()
 
@@ -51,7 +53,7 @@ def test_so_does_every_metric_of_a_later_release(shared):
     listed = agent_definitions(shared / "captures/avail/rx9070xt/listavail_714.txt")
     formulas = dict(listed.select("counter", "formula").drop_nulls().iter_rows())
     assert "VALUBusy" in formulas
-    assert disagreements("gfx1201", load(formulas)) == []
+    assert disagreements("gfx1201", load(formulas)) == list(mended("gfx1201"))
 
 
 def test_that_comparison_sees_a_difference():

@@ -8,6 +8,7 @@ from polars.testing import assert_frame_equal
 
 import rocprof_pipeline as rp
 from rocprof_pipeline.tables.schemas import DIMENSIONS
+from tests.metrics.mended import mended
 
 GPUS = ["mi100", "mi210", "mi250x", "mi300a", "mi300x", "mi350x", "gfx1032", "gfx1102", "gfx1201"]
 KEYS = ["metric", "dispatch_id", *DIMENSIONS]
@@ -43,6 +44,9 @@ def test_every_expected_value(shared, gpu, definitions):
     profile = oracle_profile(folder, [shared / "oracle" / name for name in definitions])
     expected = pl.read_parquet(folder / "expected.parquet").drop_nulls("value")
     expected = expected.rename({"dispatch": "dispatch_id"})
+    if not definitions:
+        architecture = json.loads((folder / "agent.json").read_text())["architecture"]
+        expected = expected.filter(~pl.col("metric").is_in(list(mended(architecture))))
     names = expected["metric"].unique().sort().to_list()
 
     found = profile.metric_samples(*names).collect()

@@ -7,6 +7,7 @@ The files name architectures by the families of `counters.blocks.FAMILIES`: one,
 
 import tomllib
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -43,8 +44,14 @@ def _counters(tables: dict[str, Any]) -> Iterator[tuple[str, Definition]]:
 
 def _metrics(tables: dict[str, Any]) -> Iterator[tuple[str, Definition]]:
     for name, entry in tables.items():
-        for where, formula in entry.pop("on").items():
-            yield where, Definition(name, ORIGIN, formula, **entry)
+        outdated = entry.pop("outdated", {})
+        for where, formulas in entry.pop("on").items():
+            first, *others = (
+                Definition(name, ORIGIN, **entry, outdated=tuple(outdated.get(where, ())), **way)
+                for each in (formulas if isinstance(formulas, list) else [formulas])
+                for way in [each if isinstance(each, dict) else {"formula": each}]
+            )
+            yield where, replace(first, alternatives=tuple(others))
 
 
 @cache
