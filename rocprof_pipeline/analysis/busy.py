@@ -11,10 +11,20 @@ from rocprof_pipeline.analysis.statistics import (
     timed,
 )
 
-# RCCL names its kernels ncclDevKernel_*, ncclKernel_*, rccl* or mscclKernel_*.
-COLLECTIVE = pl.col("kernel_name").str.contains(r"^(void )?(nccl|rccl|msccl)").fill_null(False)
+# Looked for at the start of a word in a kernel's own name, and not in its arguments. Beside RCCL
+# and MSCCL, vLLM, SGLang, AITER and PyTorch have kernels that work across GPUs.
+_COLLECTIVES = (
+    r"^(?:(?:[^<(]|\(anonymous namespace\))*[^A-Za-z<(])?"
+    r"(?:nccl|rccl|msccl|cross_device_reduce|(?i:all_?reduce|all_?gather|reduce_?scatter|all_?to_?all))"
+)
+# HIP carries out many copies with kernels of its own.
+_COPIES = r"^(?:__amd_rocclr_copy|MEMORY_COPY_)"
+# Collectives take a little longer on one rank than on another even when all arrive together.
+LEAST_WAITING = 0.05
 
 _START, _END = pl.col("start_ns"), pl.col("end_ns")
+_IS_COLLECTIVE, _IS_COPY = pl.col("collective"), pl.col("copy")
+_IS_COMPUTE = ~(_IS_COLLECTIVE | _IS_COPY)
 _GPU = ["host", "agent_id", "gpu_index"]
 
 
@@ -23,12 +33,26 @@ def intervals(events: pl.LazyFrame) -> pl.LazyFrame:
     return timed(events).filter(DURATION.is_not_null())
 
 
+def with_work(dispatches: pl.LazyFrame) -> pl.LazyFrame:
+    """Adds whether each is a `collective` or a `copy`. Whatever is neither is compute."""
+
+    def matching(pattern: str) -> pl.Expr:
+        def search(names: pl.Series) -> pl.Series:
+            # Launches are many and names long, so each name is searched once.
+            distinct = names.unique()
+            found = distinct.filter(distinct.str.contains(pattern))
+            return names.is_in(found.implode()).fill_null(False)
+
+        return pl.col("kernel_name").map_batches(search, pl.Boolean, is_elementwise=True)
+
+    copy = pl.col("kernel_name").str.contains(_COPIES).fill_null(False)
+    return dispatches.with_columns(collective=matching(_COLLECTIVES), copy=copy)
+
+
 def busy_time(dispatches: pl.LazyFrame, copies: pl.LazyFrame, agents: pl.LazyFrame) -> pl.LazyFrame:
     """A row a GPU. Two kinds of work overlap by as much as their sum exceeds their union."""
     work = _work(dispatches, copies)
-    is_kernel, is_copy = ~pl.col("copy"), pl.col("copy")
-    is_collective = pl.col("collective")
-    is_compute = is_kernel & ~is_collective
+    is_kernel, passes = pl.col("kernel"), pl.col("pass_id")
     busy, span, compute = pl.col("busy_ns"), pl.col("span_ns"), pl.col("compute_ns")
     figures = {
         "agent_id": pl.col("agent_id").first(),
@@ -36,11 +60,13 @@ def busy_time(dispatches: pl.LazyFrame, copies: pl.LazyFrame, agents: pl.LazyFra
         "kernel_ns": DURATION.filter(is_kernel).sum(),
         "busy_ns": _union_ns(is_kernel),
         "span_ns": _END.filter(is_kernel).max() - _START.filter(is_kernel).min(),
-        "compute_ns": _union_ns(is_compute),
-        "collective_ns": _union_ns(is_collective),
-        "copy_ns": _union_ns(is_copy),
-        "compute_or_copy": _union_ns(~is_collective),
-        "timing_pass": PASS_ID,
+        "compute_ns": _union_ns(_IS_COMPUTE),
+        "collective_ns": _union_ns(_IS_COLLECTIVE),
+        "copy_ns": _union_ns(_IS_COPY),
+        "compute_or_collective": _union_ns(~_IS_COPY),
+        # Copies that another pass recorded tell nothing of what ran beside these kernels.
+        "compute_or_copy": pl.when(passes.min() == passes.max()).then(_union_ns(~_IS_COLLECTIVE)),
+        "timing_pass": passes.filter(is_kernel).min(),
     }
     # GPUs are few and their intervals many, and sorts are several times slower inside `agg`.
     return (
@@ -54,7 +80,9 @@ def busy_time(dispatches: pl.LazyFrame, copies: pl.LazyFrame, agents: pl.LazyFra
             busy_percent=percent(busy, span),
             compute_ns=compute,
             collective_ns="collective_ns",
-            collective_overlap_ns=compute + pl.col("collective_ns") - busy,
+            collective_overlap_ns=compute
+            + pl.col("collective_ns")
+            - pl.col("compute_or_collective"),
             copy_ns="copy_ns",
             copy_overlap_ns=compute + pl.col("copy_ns") - pl.col("compute_or_copy"),
             timing_pass="timing_pass",
@@ -86,39 +114,44 @@ def idle_gaps(dispatches: pl.LazyFrame, agents: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
-def rank_stats(dispatches: pl.LazyFrame, copies: pl.LazyFrame) -> pl.LazyFrame:
-    """A row a process.
+def rank_stats(kept: pl.LazyFrame, copies: pl.LazyFrame, dispatches: pl.LazyFrame) -> pl.LazyFrame:
+    """A row a process. `kept` holds those of all `dispatches` that a filter has left.
 
-    The straggler is the one that computes for longest. Time in collectives is left out of that,
-    since it is there that the others wait for it.
+    The straggler is the one that the others wait for in collectives. Without any to compare, it
+    is the one that computes for longest.
     """
+    has_times = DURATION.is_not_null()
+    compute, typical = pl.col("compute_ns"), pl.col("compute_ns").median()
+    kernels = with_work(timed(kept))
+    ranks = kernels.group_by("process_key").agg(
+        pl.col("host", "pid", "rank").first(),
+        kernels=pl.len().cast(pl.Int64),
+        kernel_ns=TOTAL_NS,
+        compute_ns=pl.when(has_times.any()).then(_union_ns(has_times & _IS_COMPUTE)),
+        collective_ns=pl.when(has_times.any()).then(_union_ns(has_times & _IS_COLLECTIVE)),
+        span_ns=_END.filter(has_times).max() - _START.filter(has_times).min(),
+        timing_pass=PASS_ID,
+    )
+    copy_kernels = kernels.filter(_IS_COPY).select("process_key", DURATION)
     copied = (
-        timed(copies)
+        pl.concat(
+            [timed(copies).select("process_key", DURATION, "bytes"), copy_kernels], how="diagonal"
+        )
         .group_by("process_key")
         .agg(copies=pl.len().cast(pl.Int64), copy_ns=TOTAL_NS, copy_bytes=TOTAL_BYTES)
     )
-    has_times = DURATION.is_not_null()
-    compute, typical = pl.col("compute_ns"), pl.col("compute_ns").median()
+    awaited = pl.col("awaited")
+    computes_longest = (compute == compute.max()) & (compute > typical)
     return (
-        timed(dispatches)
-        .with_columns(collective=COLLECTIVE)
-        .group_by("process_key")
-        .agg(
-            pl.col("host", "pid", "rank").first(),
-            kernels=pl.len().cast(pl.Int64),
-            kernel_ns=TOTAL_NS,
-            compute_ns=pl.when(has_times.any()).then(_union_ns(has_times & ~pl.col("collective"))),
-            collective_ns=pl.when(has_times.any()).then(
-                _union_ns(has_times & pl.col("collective"))
-            ),
-            span_ns=_END.filter(has_times).max() - _START.filter(has_times).min(),
-            timing_pass=PASS_ID,
-        )
-        .join(copied, on="process_key", how="left")
+        ranks.join(copied, on="process_key", how="left")
+        .join(_waiting(kept, dispatches), on="process_key", how="left")
         .select(
-            pl.exclude("process_key", "timing_pass"),
+            pl.exclude("process_key", "timing_pass", "awaited"),
             percent(compute - typical, typical).alias("excess_percent"),
-            ((compute == compute.max()) & (compute > typical)).alias("straggler"),
+            pl.when(awaited.count() > 0)
+            .then(awaited.fill_null(False))
+            .otherwise(computes_longest)
+            .alias("straggler"),
             "timing_pass",
             "process_key",
         )
@@ -127,15 +160,72 @@ def rank_stats(dispatches: pl.LazyFrame, copies: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
+def of_timed_processes(events: pl.LazyFrame, processes: pl.LazyFrame) -> pl.LazyFrame:
+    """Gives the records of another pass to the same rank of the timing pass."""
+    seat = ["rank", "turn"]
+    seats = processes.with_columns(turn=pl.int_range(pl.len()).over("pass_id", "rank"))
+    same = timed(seats).select(*seat, same="process_key")
+    same = seats.join(same, on=seat, nulls_equal=True).select("process_key", "same")
+    return events.join(same, on="process_key").with_columns(process_key="same")
+
+
+def _waiting(kept: pl.LazyFrame, dispatches: pl.LazyFrame) -> pl.LazyFrame:
+    """How long each process waited in collectives, and whether it is the one that was `awaited`.
+
+    A rank that comes early waits inside the kernel, so in the n-th launch of a collective the
+    shortest duration is that of the last to come, and the rest is waiting. That needs no common
+    clock. Launches are numbered before a filter takes any, which could put the ranks out of step.
+    """
+    launch, process = ["kernel_name", "turn"], pl.col("process_key")
+    matched = (
+        with_work(timed(dispatches))
+        .filter(_IS_COLLECTIVE)
+        .select("dispatch_key", process, "agent_id", "kernel_name", DURATION)
+        .with_columns(turn=pl.int_range(pl.len()).over(process, "agent_id", "kernel_name"))
+        .join(kept.select("dispatch_key", kept=True), on="dispatch_key", how="left")
+        .group_by(process, *launch)
+        .agg(DURATION.min(), pl.col("dispatch_key").min(), pl.col("kept").any())
+        .drop_nulls("duration_ns")
+        .filter(pl.len().over(launch) == process.n_unique(), process.n_unique() > 1)
+        .filter(pl.col("kept").any().over(launch))
+        .with_columns(wait=DURATION - DURATION.min().over(launch))
+    )
+    # Ranks start up at their own pace, and one long wait for that would outweigh all the steps.
+    waits = pl.col("wait").sort_by("dispatch_key")
+    later = pl.col("later_most").max()
+    first = pl.min_horizontal("first", pl.when(pl.col("matched") > 2).then(later))
+    steady = pl.col("waited_ns") - pl.col("first") + first
+    spared = steady.sort().slice(1).median() - steady
+    return (
+        matched.group_by(process)
+        .agg(
+            waited_ns=waits.sum(),
+            first=waits.first(),
+            later_most=waits.slice(1).max(),
+            matched=pl.len(),
+            work=(DURATION - pl.col("wait")).sum(),
+        )
+        .select(
+            process,
+            "waited_ns",
+            awaited=(steady == steady.min())
+            & (spared > steady)
+            & (spared > LEAST_WAITING * pl.col("work")),
+        )
+    )
+
+
 def _work(dispatches: pl.LazyFrame, copies: pl.LazyFrame) -> pl.LazyFrame:
     """Kernels and copies together. A copy is listed under the agents at both of its ends."""
     shared = ["pass_id", "start_ns", "end_ns", "duration_ns"]
-    kernels = intervals(dispatches).select(*shared, "agent_id", copy=False, collective=COLLECTIVE)
+    kernels = with_work(intervals(dispatches))
     ends = (
-        intervals(copies).select(*shared, agent_id=end, copy=True, collective=False)
+        intervals(copies).select(*shared, agent_id=end, copy=True, collective=False, kernel=False)
         for end in ("source_agent_id", "destination_agent_id")
     )
-    return pl.concat([kernels, *ends])
+    return pl.concat(
+        [kernels.select(*shared, "agent_id", "copy", "collective", kernel=True), *ends]
+    )
 
 
 def _union_ns(chosen: pl.Expr) -> pl.Expr:

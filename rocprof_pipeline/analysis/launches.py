@@ -15,14 +15,25 @@ _SHOWN = ["dispatch_key", "host", "pid", "dispatch_id", "kernel_name", "start_ns
 def launches(dispatches: pl.LazyFrame, api_calls: pl.LazyFrame) -> pl.LazyFrame:
     """A row a dispatch, in order.
 
-    `dispatches` must be whole, since each one's delay depends on its neighbour in the queue.
+    `dispatches` must be whole, since each one's delay depends on its neighbour in the queue. If
+    only another pass traced calls, they are that pass's: a call and its kernel share a clock.
     """
-    kernels = timed(dispatches).select(*{*_SHOWN, *_CALL, *_QUEUE, "end_ns", "pass_id"})
+    columns = {*_SHOWN, *_CALL, *_QUEUE, "end_ns", "pass_id"}
     calls = api_calls.select(
         *_CALL, "function", call_ns=DURATION, call_start="start_ns", call_end="end_ns"
     )
-    schema = _figures(*(pl.DataFrame(schema=f.collect_schema()) for f in (kernels, calls))).schema
-    return lazy_frame(schema, lambda _: [_figures(*pl.collect_all([kernels, calls]))])
+
+    def figures() -> pl.DataFrame:
+        kernels, called = pl.collect_all([timed(dispatches).select(columns), calls])
+        callers = called["process_key"].unique()
+        if len(callers) and not kernels["process_key"].is_in(callers.implode()).any():
+            traced = api_calls.select(pl.col("pass_id").min()).collect().item()
+            others = dispatches.filter(pass_id=traced).select(columns).collect()
+            kernels = others if others["duration_ns"].count() else kernels
+        return _figures(kernels, called)
+
+    empty = (pl.DataFrame(schema=f.collect_schema()) for f in (dispatches.select(columns), calls))
+    return lazy_frame(_figures(*empty).schema, lambda _: [figures()])
 
 
 def _figures(kernels: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:

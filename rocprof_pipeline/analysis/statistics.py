@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from rocprof_pipeline.query.lazy import lazy_frame
+
 # At most this many events, and at most a fifth of them all, are "a few".
 FEW_EVENTS = 5
 
@@ -50,6 +52,24 @@ def duration_stats(events: pl.LazyFrame, by: Sequence[str], **more: pl.Expr) -> 
         )
         .sort(total, *by, descending=[True] + [False] * len(by), nulls_last=True)
     )
+
+
+def pooled_stats(events: pl.LazyFrame, by: Sequence[str]) -> pl.LazyFrame:
+    """`duration_stats` of several captures. One that has no times for a group, as a counter run of
+    rocprof v1 has none, adds no calls to those that others have timed."""
+
+    def pooled() -> pl.DataFrame:
+        stats = duration_stats(events, by, known=DURATION.count()).collect(engine="streaming")
+        if stats.filter(pl.col("known").is_between(0, "calls", closed="none")).is_empty():
+            return stats
+        # Only now is it worth the hashing that capture_id takes.
+        keys, has_times = dict.fromkeys([*by, "capture_id"]), DURATION.count() > 0
+        counted = timed(events).group_by(*keys).agg(known=has_times)
+        counted = counted.filter(pl.col("known") == pl.col("known").any().over(by))
+        chosen = events.join(counted, on=list(keys), how="semi", nulls_equal=True)
+        return duration_stats(chosen, by).collect(engine="streaming")
+
+    return lazy_frame(duration_stats(events, by).collect_schema(), lambda _: [pooled()])
 
 
 def copy_stats(copies: pl.LazyFrame, by: Sequence[str]) -> pl.LazyFrame:

@@ -1,14 +1,11 @@
 """Charts and reports, which build on all the other analyses."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
 from rocprof_pipeline.profile.bottlenecks import Bottlenecks, Peaks
 from rocprof_pipeline.profile.comparisons import Comparisons
-from rocprof_pipeline.tables.errors import SourceError
+from rocprof_pipeline.readers.scratch import written
 
 if TYPE_CHECKING:
     from rocprof_pipeline.profile.plots import Plots
@@ -37,7 +34,7 @@ class Analyses(Bottlenecks, Comparisons):
         from rocprof_pipeline.profile.reporting import report
 
         page = report(self, peaks)
-        with _written(path) as file:
+        with written(path) as file:
             file.write(page.encode())
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
@@ -51,19 +48,10 @@ class Analyses(Bottlenecks, Comparisons):
         from rocprof_pipeline.report.perfetto import write_trace
 
         found = timelines(self)
-        with _written(path) as file:
+        with written(path) as file:
             write_trace(found, file)
 
     def _repr_html_(self) -> str:
         from rocprof_pipeline.profile.summary import at_a_glance
 
         return "".join(section.html() for section in at_a_glance(self))
-
-
-@contextmanager
-def _written(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    try:
-        with Path(path).open("wb") as file:
-            yield file
-    except OSError as error:
-        raise SourceError(path, f"it cannot be written: {error.strerror or error}") from None

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 
 import polars as pl
 
-from rocprof_pipeline.analysis.busy import COLLECTIVE
+from rocprof_pipeline.analysis.busy import with_work
 from rocprof_pipeline.analysis.diff import TIME
 from rocprof_pipeline.analysis.peaks import Peak, checked
-from rocprof_pipeline.analysis.statistics import DURATION, duration_stats, timed
+from rocprof_pipeline.analysis.statistics import DURATION, timed
 from rocprof_pipeline.profile.timing import KERNEL_TIMES, Records
 from rocprof_pipeline.report import charts, roofline
 from rocprof_pipeline.report.charts import alt
@@ -52,12 +52,12 @@ class Plots:
         profile = self._one_capture()
         self._require(KERNEL_TIMES)
         gpus = profile.agents.select("agent_id", "gpu_index")
-        kind = pl.when(COLLECTIVE).then(pl.lit("collectives")).otherwise(pl.lit("kernels"))
-        kernels = timed(profile.dispatches).join(gpus, on="agent_id", how="left")
-        parts = [
-            kernels.with_columns(work=kind),
-            timed(profile.memory_copies).with_columns(work=pl.lit("copies")),
-        ]
+        kind = pl.when("collective").then(pl.lit("collectives"))
+        kind = kind.when("copy").then(pl.lit("copies")).otherwise(pl.lit("kernels"))
+        kernels = with_work(timed(profile.dispatches)).join(gpus, on="agent_id", how="left")
+        # Copies that only another pass recorded did not run beside these kernels.
+        copies = timed(profile.memory_copies).filter(pass_id=profile._scopes[0].fact("timing_pass"))
+        parts = [kernels.with_columns(work=kind), copies.with_columns(work=pl.lit("copies"))]
         work = pl.concat(parts, how="diagonal").filter(DURATION.is_not_null())
         columns = ("host", "gpu_index", "work", "start_ns", "end_ns")
         return self._titled(charts.timeline(_some(work.select(columns).collect())), "Timeline")
@@ -164,7 +164,7 @@ class Plots:
         return self._titled(chart, "Roofline")
 
     def _top_kernels(self, top: int) -> pl.DataFrame:
-        stats = duration_stats(self._profile.dispatches, ["kernel_name"]).collect()
+        stats = self._profile._kernel_stats(["kernel_name"]).collect()
         return labelled(stats, "kernel_name", self._profile.kernels).head(_count(top))
 
     def _one_capture(self) -> "Analyses":

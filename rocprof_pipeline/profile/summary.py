@@ -62,7 +62,7 @@ def _captures(profile: Timing, top: int) -> Section:
 
 
 def _kernels(profile: Timing, top: int) -> Section:
-    stats = statistics.duration_stats(profile.dispatches, ["kernel_name"]).collect()
+    stats = profile._kernel_stats(["kernel_name"]).collect()
     notes = [f"Dispatches: {stats['calls'].sum():,}. Kernels: {stats.height:,}."]
     if stats["total_ns"].count():
         notes[0] += f" Kernel time: {time_text(int(stats['total_ns'].sum()))}."
@@ -110,7 +110,7 @@ def gpus(profile: Timing, top: int) -> Iterator[Section]:
     """Clocks of different captures have nothing in common, so this is for one alone."""
     if len(scopes := profile._scopes) != 1 or not KERNEL_TIMES.are_in(profile):
         return
-    shared = pl.col("collective_ns", "copy_overlap_ns").replace(0, None)
+    shared = pl.col("collective_ns", "copy_ns", "copy_overlap_ns").replace(0, None)
     busy = profile.busy_time().select(
         "host",
         pl.col("gpu_index").alias("GPU"),
@@ -124,11 +124,12 @@ def gpus(profile: Timing, top: int) -> Iterator[Section]:
     if statistics.timed(profile.processes).select(pl.len()).collect().item() > 1:
         ranks = profile.rank_stats().select(
             *("rank", "host", "pid", "kernels", "compute_ns", "collective_ns"),
-            *("excess_percent", "straggler"),
+            *("waited_ns", "excess_percent", "straggler"),
         )
-        yield ranking(
-            "Ranks", ranks.sort("compute_ns", descending=True, nulls_last=True).collect(), top
+        ranks = ranks.sort(
+            "straggler", "compute_ns", descending=True, nulls_last=True, maintain_order=True
         )
+        yield ranking("Ranks", ranks.collect(), top)
 
 
 def _counters(profile: Timing) -> Section:

@@ -8,7 +8,7 @@ import polars as pl
 
 from rocprof_pipeline.analysis import busy, launches, ranges, statistics
 from rocprof_pipeline.profile.queries import Queries
-from rocprof_pipeline.query.lazy import Request, lazy_frame
+from rocprof_pipeline.query.lazy import Request, about, lazy_frame
 from rocprof_pipeline.query.selection import require_columns
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import ProfilerError, nearest
@@ -52,8 +52,7 @@ class Timing(Queries):
         [10, 10, 10, 10, 10]
         """
         keys = keys_of(by)
-        stats = statistics.duration_stats(self._dispatches_with(keys), keys)
-        return self._pooled("kernel_stats", stats, KERNEL_TIMES)
+        return self._pooled("kernel_stats", self._kernel_stats(keys), KERNEL_TIMES)
 
     def api_stats(self, *, by: By = ("domain", "function")) -> pl.LazyFrame:
         """As `kernel_stats`, for API calls. `by` takes columns of `api_calls`.
@@ -78,7 +77,8 @@ class Timing(Queries):
     def range_stats(self) -> pl.LazyFrame:
         """The kernels that each ROCTx range launched: a row for each process and `path`.
 
-        `kernels` and `kernel_ns` include nested ranges, and the `exclusive_` pair does not.
+        `kernels` and `kernel_ns` are of all that was launched while the range was open, and the
+        `exclusive_` pair of that whose innermost range it is.
 
         >>> import rocprof_pipeline as rp
         >>> "step/forward" in rp.simulate().range_stats().collect()["path"]
@@ -137,22 +137,35 @@ class Timing(Queries):
         return self._each_capture("launches", analyse, delay_ns=(API_CALLS, KERNEL_TIMES))
 
     def rank_stats(self) -> pl.LazyFrame:
-        """The processes of a job side by side. The `straggler` computes for longest, leaving out
-        collectives, in which the others wait for it.
+        """The processes of a job side by side. The `straggler` is the one that the others wait
+        for in collectives or, if there are none, the one that computes for longest.
 
         >>> import rocprof_pipeline as rp
         >>> rp.simulate().rank_stats().collect().select("kernels", "straggler").rows()
         [(100, False)]
         """
-        return self._each_capture(
-            "rank_stats",
-            lambda part: busy.rank_stats(part.dispatches, part.memory_copies),
-            kernel_ns=(KERNEL_TIMES,),
-        )
+
+        def analyse(part: Self) -> pl.LazyFrame:
+            whole = part._unfiltered()
+            copies = busy.of_timed_processes(part.memory_copies, whole.processes)
+            return busy.rank_stats(part.dispatches, copies, whole.dispatches)
+
+        return self._each_capture("rank_stats", analyse, kernel_ns=(KERNEL_TIMES,))
+
+    def _kernel_stats(self, keys: Sequence[str]) -> pl.LazyFrame:
+        dispatches = self._dispatches_with(keys)
+        if len(self._selection.captures) == 1:
+            return statistics.duration_stats(dispatches, keys)
+        return statistics.pooled_stats(dispatches, keys)
 
     def _range_stats(self) -> pl.LazyFrame:
         whole = self._unfiltered()
-        return ranges.range_stats(self.dispatches, whole.api_calls, whole.ranges, self.ranges)
+        # Ranges have these columns too, but a filter on them speaks of the kernels.
+        shared = set(frame_schema("ranges")) - {"duration_ns", "correlation_id"}
+        kept = pl.all_horizontal(True, *about(self._selection.filters, shared))
+        return ranges.range_stats(
+            self.dispatches, whole.dispatches, whole.api_calls, whole.ranges.with_columns(kept=kept)
+        )
 
     def _dispatches_with(self, keys: Sequence[str]) -> pl.LazyFrame:
         require_columns(keys)

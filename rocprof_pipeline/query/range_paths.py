@@ -4,12 +4,13 @@ A kernel runs some time after its launch, often when the range has ended, so its
 never looked at.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 
+from rocprof_pipeline.assembly.ranges import NESTED_BY, NO_RANGE, Rows, Tree
 from rocprof_pipeline.query.lazy import lazy_frame
-
-NO_RANGE = -1
 
 _ID_BITS = 44
 _CORRELATION = ["process_key", "correlation_id"]
@@ -22,29 +23,20 @@ def range_paths(
     """`dispatch_key` and `range_path` of every dispatch, in order; null outside all ranges."""
 
     def attribute() -> pl.DataFrame:
-        tree = range_tree(ranges, "path")
+        tree = range_tree(ranges)
         launched = dispatches.select("dispatch_key", *_CORRELATION).collect()
-        rows = launching_ranges(launched, api_calls, tree)
-        return launched.select("dispatch_key", range_path=tree["path"].gather(rows))
+        rows = Launched(launched, api_calls, tree).innermost
+        paths, places = tree.paths
+        own = pl.Series(np.append(places, NO_RANGE)[rows]).replace(NO_RANGE, None)
+        return launched.select("dispatch_key", range_path=paths.gather(own))
 
     schema = {"dispatch_key": pl.Int64(), "range_path": pl.String()}
     return lazy_frame(schema, lambda _: [attribute()])
 
 
-def range_tree(ranges: pl.LazyFrame, *columns: str) -> pl.DataFrame:
-    """The ranges, without marks, in the order in which they opened. `parent` is a `row`."""
-    needed = dict.fromkeys([*_CORRELATION, "thread_id", "parent_id", "depth", *columns])
-    tree = (
-        ranges.filter(pl.col("kind") == "range")
-        .select(*needed, "start_ns", "end_ns")
-        .sort("start_ns", "depth", maintain_order=True)
-        .with_columns(row=pl.int_range(pl.len()))
-        .collect()
-    )
-    enclosing = tree.select("process_key", correlation_id="parent_id")
-    parent = correlated(enclosing, tree)
-    # A parent opens first. Holding to that keeps a damaged file from making a cycle.
-    return tree.with_columns(parent=pl.when(parent < pl.col("row")).then(parent))
+def range_tree(ranges: pl.LazyFrame, *columns: str) -> Tree:
+    """Without marks."""
+    return Tree(ranges.filter(kind="range").select(*NESTED_BY, *columns).collect())
 
 
 def correlated(work: pl.DataFrame, records: pl.DataFrame) -> pl.Series:
@@ -63,44 +55,65 @@ def correlated(work: pl.DataFrame, records: pl.DataFrame) -> pl.Series:
     return pl.Series("row", rows).set(pl.Series((known[rows] != wanted) | (wanted < 0)), None)
 
 
-def launching_ranges(
-    dispatches: pl.DataFrame, api_calls: pl.LazyFrame, tree: pl.DataFrame
-) -> pl.Series:
-    """For each dispatch, the `row` in `tree` of the innermost range that launched it, or null."""
-    if tree.is_empty():
-        return tree["row"].clear(dispatches.height)
-    calls = api_calls.select(*_CORRELATION, "thread_id", at="start_ns").collect()
-    moments = calls.select(pl.col(*_THREAD, "at").gather(correlated(dispatches, calls)))
-    rows = _open_at(moments, tree)
-    if moments["at"].has_nulls():
+class Launched:
+    """The ranges that were open when some dispatches were launched.
+
+    `innermost` has, for each dispatch, the row in `tree` of the one that opened last.
+    """
+
+    def __init__(self, dispatches: pl.DataFrame, api_calls: pl.LazyFrame, tree: Tree) -> None:
+        self._tree = tree
+        calls = api_calls.select(*_CORRELATION, "thread_id", at="start_ns").collect()
+        moments = calls.select(pl.col(*_THREAD, "at").gather(correlated(dispatches, calls)))
+        self._threads = list(_by_thread(moments, tree))
+        self.innermost = np.full(dispatches.height, NO_RANGE)
+        for own, positions, at in self._threads:
+            self.innermost[positions] = _open_at(at, own, tree)
         # With no API trace, the SDK gives a kernel the ID of the innermost open range.
-        rows = rows.fill_null(correlated(dispatches, tree))
+        self._uncalled = np.flatnonzero(moments["at"].is_null())
+        if len(self._uncalled):
+            named = correlated(dispatches.select(_CORRELATION)[self._uncalled], tree.ranges)
+            self.innermost[self._uncalled] = named.fill_null(NO_RANGE).to_numpy()
+
+    def exclusive(self, amounts: Rows, chosen: Rows | slice = slice(None)) -> Rows:
+        """For each range, the sum of `amounts` over the dispatches whose innermost it is."""
+        totals = np.zeros(self._tree.ranges.height + 1, np.int64)  # The last takes NO_RANGE.
+        np.add.at(totals, self.innermost[chosen], amounts[chosen])
+        return totals[:-1]
+
+    def inclusive(self, amounts: Rows) -> Rows:
+        """The same over all that were launched while it was open.
+
+        Where the moment of a launch is unknown, only the ranges around its innermost surely were.
+        """
+        tree, totals = self._tree, self.exclusive(amounts, self._uncalled)
+        for rows in reversed(list(tree.levels())[1:]):
+            np.add.at(totals, tree.parents[rows], totals[rows])
+        for own, positions, at in self._threads:
+            running = np.append(0, amounts[positions].cumsum())
+            first, after = at.searchsorted(tree.starts[own]), at.searchsorted(tree.ends[own])
+            totals[own] += running[np.maximum(first, after)] - running[first]
+        return totals
+
+
+def _by_thread(moments: pl.DataFrame, tree: Tree) -> Iterator[tuple[slice, Rows, Rows]]:
+    """For each thread, its rows in `tree`, and the positions and times of its sorted `moments`."""
+    firsts = np.unique(tree.threads, return_index=True)[1].tolist()
+    threads = tree.ranges.select(pl.col(_THREAD).gather(firsts)).rows()
+    spans = dict(zip(threads, map(slice, firsts, [*firsts[1:], tree.ranges.height]), strict=True))
+    known = moments.with_row_index().drop_nulls().sort("at")
+    for thread, rows in known.partition_by(_THREAD, as_dict=True, include_key=False).items():
+        if thread in spans:
+            yield spans[thread], rows["index"].to_numpy(), rows["at"].to_numpy()
+
+
+def _open_at(at: Rows, own: slice, tree: Tree) -> Rows:
+    """The range that opened last before each moment or else, if that one has ended, the nearest
+    around it that has not."""
+    opened = tree.starts[own].searchsorted(at, "right")
+    rows = np.where(opened > 0, own.start + opened - 1, NO_RANGE)
+    climbing = np.flatnonzero(opened)
+    while len(climbing := climbing[tree.ends[rows[climbing]] <= at[climbing]]):
+        rows[climbing] = tree.around[rows[climbing]]
+        climbing = climbing[rows[climbing] != NO_RANGE]
     return rows
-
-
-def _open_at(moments: pl.DataFrame, tree: pl.DataFrame) -> pl.Series:
-    """The range that opened last on the thread before each moment or else, if that one has
-    ended, its nearest ancestor that has not."""
-    latest = (
-        moments.with_row_index("position")
-        .drop_nulls("at")
-        .sort("at")
-        .join_asof(
-            tree.select(*_THREAD, "row", at="start_ns").drop_nulls("at"),
-            on="at",
-            by=_THREAD,
-            check_sortedness=False,
-        )
-        .drop_nulls("row")
-    )
-    positions, at, rows = (latest[name].to_numpy() for name in ("position", "at", "row"))
-    ends = tree["end_ns"].fill_null(np.iinfo(np.int64).max).to_numpy()
-    parents = tree["parent"].fill_null(NO_RANGE).to_numpy()
-    found = np.full(moments.height, NO_RANGE)
-    while len(rows):
-        is_open = ends[rows] > at
-        found[positions[is_open]] = rows[is_open]
-        rows = parents[rows]
-        climbing = ~is_open & (rows != NO_RANGE)
-        positions, at, rows = positions[climbing], at[climbing], rows[climbing]
-    return pl.Series("row", found).replace(NO_RANGE, None)

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from rocprof_pipeline.query.formulas import Formula
 
 _PRUNING = (*CAPTURE_COLUMNS, "architecture")
+# What is traced apart, so that each sort of record can come from a pass of its own.
+_TRACED_BY = {"api_calls": "domain", "ranges": "kind", "memory_copies": None}
 _AUDITED = ("stored_value_differs", "over_100_percent", "negative_amount")
 
 
@@ -146,7 +148,29 @@ def _frames(scope: Scope, table: str, request: Request) -> Iterable[pl.DataFrame
         return sample_frames(scope, request)
     if table == "counters":
         return [scope.labelled(counters_table(scope.capture), request.columns)]
+    if table in _TRACED_BY and "timed" in request.columns:
+        return _traced_frames(scope, table, request.columns)
     return scope.batches(table, request.columns)
+
+
+def _traced_frames(scope: Scope, table: str, columns: Sequence[str]) -> Iterable[pl.DataFrame]:
+    """Records that the timing pass lacks are `timed` in the first pass that has them."""
+    if scope.capture.table("processes", ["timed"])["timed"].all():
+        return scope.batches(table, columns)
+    keys = list(filter(None, [_TRACED_BY[table], "pass_id"]))
+    seen = [frame.unique() for frame in scope.capture.batches(table, [*keys, "timed"])]
+    if not seen:
+        return ()
+    in_order = pl.concat(seen).sort(~pl.col("timed"), "pass_id")
+    chosen = in_order.unique(keys[0], keep="first") if len(keys) > 1 else in_order.head(1)
+    return (
+        frame.drop("timed")
+        .join(
+            chosen.select(*keys, timed=True), keys, "left", nulls_equal=True, maintain_order="left"
+        )
+        .with_columns(pl.col("timed").fill_null(False))
+        for frame in scope.batches(table, list(dict.fromkeys([*columns, *keys])))
+    )
 
 
 def _audit(scope: Scope) -> list[Diagnostic]:

@@ -8,7 +8,8 @@ import polars as pl
 
 from rocprof_pipeline.analysis.busy import intervals
 
-_EVENTS_A_WRITE = 100_000
+_BYTES_A_WRITE = 1 << 23
+_BYTES_BESIDE_NAME = 120
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,19 @@ def write_trace(timelines: Iterable[Timeline], file: BinaryIO) -> None:
         slices = _numbered(_slices(timeline), first_id)
         first_id += slices["tid"].n_unique() + slices["pid"].n_unique()
         for events in _events(slices, timeline.title):
-            for batch in events.iter_slices(_EVENTS_A_WRITE):
+            for batch in _batches(events):
                 file.write(separator + batch.write_json()[1:-1].encode())
                 separator = b",\n"
     file.write(b"\n]}\n")
+
+
+def _batches(events: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Sized in bytes: events share a name in memory, but the text repeats it for each."""
+    sizes = events["name"].str.len_bytes().cast(pl.Int64) + _BYTES_BESIDE_NAME
+    start = 0
+    for length in (sizes.cum_sum() // _BYTES_A_WRITE).rle().struct.field("len"):
+        yield events.slice(start, length)
+        start += length
 
 
 def _slices(timeline: Timeline) -> pl.DataFrame:

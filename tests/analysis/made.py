@@ -20,10 +20,10 @@ def table(of, *rows):
 
 
 def ranges(*spans):
-    """Ranges of one thread from (name, start, end), nested as they were opened."""
+    """Ranges of one thread from (name, start, end), each in the latest that encloses it."""
     rows = []
     for number, (name, start, end) in enumerate(sorted(spans, key=lambda s: (s[1], -s[2]))):
-        parent = next((row for row in reversed(rows) if row["at"][1] > start), None)
+        parent = next((row for row in reversed(rows) if row["at"][1] >= end), None)
         rows.append(
             {
                 "name": name,

@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 
 from rocprof_pipeline.analysis import busy
 from rocprof_pipeline.analysis.launches import launches
-from rocprof_pipeline.analysis.ranges import range_stats
 from rocprof_pipeline.analysis.statistics import copy_stats, duration_stats, outliers
-from tests.analysis.made import launched_at, ranges, table
+from tests.analysis.made import table
 
 # Beyond 2^53, so that a pass through a float would show.
 ORIGIN = 2**60
@@ -109,7 +108,8 @@ def test_the_straggler_computes_longest_while_the_others_wait_in_a_collective():
         for rank, ready in enumerate((100, 150, 100))
         for name, span in (("gemm", (0, ready)), ("ncclDevKernel", (ready, 160)))
     )
-    ranks = busy.rank_stats(dispatches, table("memory_copies")).collect()
+    dispatches = dispatches.with_columns(dispatch_key=pl.int_range(pl.len()))
+    ranks = busy.rank_stats(dispatches, table("memory_copies"), dispatches).collect()
     assert ranks.select("rank", "collective_ns", "excess_percent", "straggler").rows() == [
         (0, 60, 0.0, False),
         (1, 10, 50.0, True),
@@ -137,14 +137,4 @@ def test_the_three_launch_figures():
         (None, 99, 0),
         (53, 0, 43),
         (None, None, None),
-    ]
-
-
-def test_a_slash_in_a_name_makes_no_nesting():
-    made = ranges(("a", 0, 10), ("a/b", 20, 40), ("c", 25, 30), ("a", 50, 60))
-    stats = range_stats(*launched_at(5, 21, 26, 45, 55), made, made).collect()
-    assert stats.select("path", "calls", "kernels", "exclusive_kernel_ns").rows() == [
-        ("a", 2, 2, 20),
-        ("a/b", 1, 2, 10),
-        ("a/b/c", 1, 1, 10),
     ]

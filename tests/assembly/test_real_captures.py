@@ -32,7 +32,8 @@ def test_the_three_forms_agree_on_how_ranges_nest(shared):
     columns = ("path", "kind", "depth", "correlation_id", "parent_id", "start_ns")
     csv, *others = (values(written(shared, "gfx942-traces", f).ranges, *columns) for f in FILES)
     assert others == [csv, csv]
-    assert {"whole run/solve/step/inner, 2-D", "whole run/download"} <= {row[0] for row in csv}
+    # "whole run" is stopped while "download" is open.
+    assert {"whole run/solve/step/inner, 2-D", "download"} <= {row[0] for row in csv}
 
 
 @pytest.mark.parametrize("form", FILES)

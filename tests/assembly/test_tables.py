@@ -136,11 +136,11 @@ def nesting(spans, **columns):
 
 
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 12)), min_size=1, max_size=20))
-def test_a_range_lies_in_the_latest_that_is_open_when_it_begins(intervals):
+def test_a_range_lies_in_the_latest_that_encloses_it(intervals):
     spans = [(str(n), start, start + length) for n, (start, length) in enumerate(intervals)]
     expected, earlier = {}, []
     for name, start, end in sorted(spans, key=lambda span: (span[1], -span[2])):
-        parents = [expected[other] + "/" for other, until in earlier if until > start]
+        parents = [expected[other] + "/" for other, until in earlier if start < until >= end]
         expected[name] = "".join(parents[-1:]) + name
         earlier.append((name, end))
     assert nesting(spans)[0] == expected
@@ -153,9 +153,9 @@ def test_threads_nest_apart_and_a_stated_parent_wins():
     assert made.table("ranges", ["depth", "parent_id"]).rows()[:2] == [(0, None), (1, 1)]
 
 
-def test_nesting_past_the_limit_or_in_a_cycle_is_reported():
+def test_nesting_past_the_limit_is_reported_and_a_cycle_is_broken():
     _, deep = nesting([("r", n, 9999 - n) for n in range(MAX_DEPTH + 3)])
     assert max(column(deep, "ranges", "depth")) == MAX_DEPTH - 1
     assert doubts(deep) == {"ranges_too_deep": 3}
     paths, cycle = nesting([("a", 0, 1), ("b", 2, 3)], parent_id=[2, 1])
-    assert (paths, doubts(cycle)) == ({"a": "a", "b": "b"}, {"ranges_too_deep": 2})
+    assert (paths, doubts(cycle)) == ({"a": "a", "b": "b"}, {})

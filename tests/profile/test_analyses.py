@@ -74,7 +74,7 @@ def test_a_window_changes_neither_delays_nor_ranges(profile):
     )
     start = profile.dispatches.filter(is_late).select(pl.col("start_ns").min()).collect().item()
     steps = profile.filter(pl.col("start_ns") >= start).range_stats().filter(path="step")
-    assert steps.select("calls", "kernels").collect().rows() == [(4, 23)]
+    assert steps.select("calls", "kernels").collect().rows() == [(5, 23)]  # One began before.
 
 
 def test_captures_are_pooled_in_statistics_and_kept_apart_in_time(shared):
