@@ -37,6 +37,10 @@ class Statistics:
                 return reduce(np.fmin if how == "MIN" else np.fmax, values)
             if how == "FRACTION":
                 return reduce(np.fmax, values - np.floor(values))
+            if how == "COUNT":
+                return self._counts
+            if how == "SUM":
+                return np.where(self._counts > 0, self._total(values), np.nan)
             if how == "AVG":
                 return self._total(values) / self._counts
             if how == "STD":

@@ -36,7 +36,7 @@ class _Operand(NamedTuple):
 def evaluate(roots: Sequence[Node], terms: Terms, readings: Readings, groups: Groups) -> Values:
     """The value of each tree, which has no input outside an aggregate, for each group."""
     known: Values = {}
-    for many in _slices(_operands(terms), _VALUES_READ_AT_ONCE // readings.rows):
+    for many in _slices(_operands(terms), _VALUES_READ_AT_ONCE // readings.rows_read):
         leaves = [node for node in tree.walk(each.root for each in many) if node in terms.inputs]
         inputs = dict(zip(leaves, readings.values([terms.inputs[n] for n in leaves]), strict=True))
         for _, stage in groupby(many, lambda operand: operand.stage):

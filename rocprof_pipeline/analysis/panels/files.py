@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from enum import IntEnum
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +20,8 @@ MAX_CHARACTERS = 10_000_000
 _INSTALLED = "libexec/rocprofiler-compute/rocprof_compute_soc/analysis_configs"
 _UNIT_KEYS = ("unit", "units")
 _TEXT_KEYS = ("metric", "xfer", "coherency", "type", "transaction", "coll_level", *_UNIT_KEYS)
+# Where one of these is `true`, the cell is the value as a percentage of the peak.
+_SHARES = ("pct_of_peak", "pop")
 Statistic = tuple[str, float]
 _BOX: dict[str, Statistic] = {
     "Min": ("MIN", 0.5),
@@ -30,12 +33,25 @@ _BOX: dict[str, Statistic] = {
 _PER_NORMALIZATION = re.compile(r"\(\s*([^+]{1,100}?)\s{0,9}\+\s*\$normUnit\s*\)")
 # The files label bytes per nanosecond as bits per second.
 _MENDED_UNITS = {"Gbps": "GB/s"}
+_SINCE_3_5 = re.compile(r"SUM\(|NOISE_CLAMP\(|_empirical_peak")
+_BEFORE_3_7 = re.compile(r"SQ_ACCUM_PREV_HIRES|else\W{1,9}None")
+_SINCE_3_7 = re.compile(r"SUM\(\$denom\)|\$num_memory_channels")
+
+
+class Release(IntEnum):
+    """The releases of rocprofiler-compute that changed how a formula is evaluated."""
+
+    V3_3 = 33
+    V3_5 = 35
+    V3_7 = 37
+    V3_8 = 38
 
 
 class Cell(NamedTuple):
     """`level` names the pass of the formula's counters, and `channel` fills its placeholder.
 
     In a box plot the formula has a value for each dispatch, and the cell is their `statistic`.
+    With a `peak`, which is a formula too, the cell is the formula's percentage of it.
     """
 
     metric_id: str
@@ -45,9 +61,14 @@ class Cell(NamedTuple):
     unit: str | None
     formula: str | None
     statistic: Statistic | None
+    peak: str | None
     level: str | None
     channel: int | None
     source: str
+
+    @property
+    def text(self) -> str:
+        return f"{self.formula or ''} {self.peak or ''}"
 
 
 class PanelFiles:
@@ -75,6 +96,17 @@ class PanelFiles:
         return cells
 
 
+def release_of(cells: list[Cell]) -> Release:
+    """Panel files do not state their release, so it is told from the forms that they use."""
+    text = " ".join({cell.formula or "" for cell in cells})
+    if not any(cell.peak for cell in cells) and not _SINCE_3_7.search(text):
+        if not _SINCE_3_5.search(text):
+            return Release.V3_3
+        if _BEFORE_3_7.search(text):
+            return Release.V3_5
+    return Release.V3_7 if any(cell.column == "Pct of Peak" for cell in cells) else Release.V3_8
+
+
 def _files(root: Path, architecture: str | None) -> list[Path]:
     if not root.is_dir():
         return [root]
@@ -84,9 +116,11 @@ def _files(root: Path, architecture: str | None) -> list[Path]:
             "The capture does not state its GPU, whose architecture selects the panels. Supply it "
             "with scan(agent=...)."
         )
-    if offered and architecture not in offered:
+    # A folder whose name ends in x serves every architecture with a digit there.
+    names = [name for name in (architecture, f"{str(architecture)[:-1]}x") if name in offered]
+    if offered and not names:
         raise SourceError(root, f"it has no panels for {architecture}, only {', '.join(offered)}")
-    chosen = root / str(architecture) if offered else root
+    chosen = root / names[0] if offered else root
     if files := sorted(path for path in chosen.glob("[!.]*") if path.suffix in (".yaml", ".yml")):
         return files
     raise SourceError(chosen, "it holds no panel files (*.yaml)")
@@ -114,9 +148,9 @@ def _cells_of_file(document: Table, variables: Mapping[str, float], per: str) ->
         for position, (metric, entry, channel) in enumerate(_entries(table, variables)):
             unit, level = _unit(entry, per), entry.field("coll_level", str, "") or None
             metric_id = f"{panel}.{number}.{position}"
-            for column, formula, statistic in _formulas(table, entry):
+            for column, formula, statistic, peak in _formulas(table, entry):
                 labels = metric_id, title, metric, column, unit
-                yield Cell(*labels, formula, statistic, level, channel, name)
+                yield Cell(*labels, formula, statistic, peak, level, channel, name)
 
 
 def _entries(
@@ -145,8 +179,10 @@ def _channels(metrics: Table, variables: Mapping[str, float]) -> range:
     return range(count)
 
 
-def _formulas(table: Table, entry: Table) -> Iterator[tuple[str, str | None, Statistic | None]]:
-    """The title, the formula and the statistic of each column."""
+def _formulas(
+    table: Table, entry: Table
+) -> Iterator[tuple[str, str | None, Statistic | None, str | None]]:
+    """The title, the formula, the statistic and the peak of each column."""
     header = table.field("header", Table)
     keys = [key for key in header if key != "metric"]
     given = [key for key in entry if key != "coll_level"]
@@ -156,12 +192,22 @@ def _formulas(table: Table, entry: Table) -> Iterator[tuple[str, str | None, Sta
         if key in _TEXT_KEYS:
             continue
         # rocprofiler-compute goes by position, so a key unlike the header's still counts.
-        stray = position < len(given) and given[position] not in (*header, *_TEXT_KEYS)
+        stray = position < len(given) and given[position] not in (*header, *_TEXT_KEYS, *_SHARES)
         formula = _formula(entry, given[position] if stray and key not in entry else key)
         if key == "expr" and table.get("cli_style") == "simple_box":
-            yield from ((title, formula, statistic) for title, statistic in _BOX.items())
+            yield from ((title, formula, statistic, None) for title, statistic in _BOX.items())
+        elif key in _SHARES and entry.get(key) is True:
+            value = _titled(header, entry, "Avg", "Value")
+            peak = _titled(header, entry, "Peak", "Peak (Empirical)")
+            yield str(header[key]), peak and value, None, value and peak
         else:
-            yield str(header[key]), formula, None
+            yield str(header[key]), formula, None, None
+
+
+def _titled(header: Table, entry: Table, *titles: str) -> str | None:
+    """The formula under the first of these titles that the table has."""
+    keys = [key for title in titles for key in header if header[key] == title]
+    return _formula(entry, keys[0]) if keys else None
 
 
 def _formula(entry: Table, key: Any) -> str | None:

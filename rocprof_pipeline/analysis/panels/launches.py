@@ -2,13 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import polars as pl
 
 from rocprof_pipeline.analysis.panels.aggregating import Groups
-from rocprof_pipeline.analysis.panels.files import PanelFiles
+from rocprof_pipeline.analysis.panels.files import PanelFiles, Release, release_of
 from rocprof_pipeline.analysis.panels.machine import Machine
-from rocprof_pipeline.analysis.panels.readings import DESCRIPTIVE, Readings, level_passes
+from rocprof_pipeline.analysis.panels.multiplexing import Filled, counter_sets
+from rocprof_pipeline.analysis.panels.readings import (
+    DESCRIPTIVE,
+    Readings,
+    is_workload,
+    level_passes,
+    stated,
+)
 from rocprof_pipeline.analysis.panels.syntax import postfix
 from rocprof_pipeline.analysis.panels.table import SOURCE, PanelTable
 from rocprof_pipeline.assembly.capture import Capture
@@ -28,11 +36,11 @@ def capture_panels(
         beside.submit(_prepare, files, scope.fact("architectures") or [])
         capture, dispatches = scope.capture, _dispatches(scope, by)
     for machine, launches in _by_machine(capture, _launches(capture, dispatches)):
-        rows = launches.select("launch_key").with_row_index("row")
-        readings = Readings(capture, dispatches.join(rows, "launch_key"), launches.height)
         per = normalization.replace("_", " ")
         cells = files.cells(machine.architecture, dict(machine.stated), per)
-        table = PanelTable(cells, machine, readings, normalization)
+        release = release_of(cells)
+        readings = _readings(scope, dispatches, launches["launch_key"], release)
+        table = PanelTable(cells, release, machine, readings, normalization)
         groups = launches.group_by("group", maintain_order=True).agg(
             pl.len(), pl.first("key"), kernels=pl.n_unique("kernel_key")
         )
@@ -41,6 +49,9 @@ def capture_panels(
         if (groups["kernels"] > 1).any():
             message = "a mean is over the dispatches of several kernels"
             doubts.append(Diagnostic("panel_mixes_kernels", SOURCE, message))
+        if isinstance(readings, Filled):
+            message = "a dispatch takes the counters that it lacks from others of its kernel"
+            doubts.append(Diagnostic("panel_multiplexed", SOURCE, message))
         scope.options.journal.note(capture, doubts)
         keys = groups["key"].struct.unnest()[frame["group"]].get_columns() if by else []
         yield pl.DataFrame([*keys, *frame.drop("group")])
@@ -54,18 +65,33 @@ def _prepare(files: PanelFiles, architectures: list[str]) -> None:
 
 
 def _dispatches(scope: Scope, by: Sequence[str]) -> pl.DataFrame:
-    """With the columns `by` as a `key`, and with the duration that a workload stores."""
+    """With the columns `by` as a `key`."""
     own = [name for name in DESCRIPTIVE.values() if name not in _OF_KERNELS]
-    columns = dict.fromkeys([*_KEYS, *own, "stored_duration_ns", *by])
+    columns = dict.fromkeys([*_KEYS, *own, "kernel_name", "stored_duration_ns", *by])
     kernels = scope.capture.table("kernels", ["kernel_key", *_OF_KERNELS])
     return (
         scope.dispatches(list(columns))
         .join(kernels, "kernel_key", "left")
-        .with_columns(
-            key=pl.struct(by) if by else 0,
-            duration_ns=pl.coalesce("stored_duration_ns", "duration_ns"),
-        )
+        .with_columns(key=pl.struct(by) if by else 0)
     )
+
+
+def _readings(
+    scope: Scope, dispatches: pl.DataFrame, launches: pl.Series, release: Release
+) -> Readings:
+    capture, stored, own = scope.capture, pl.col("stored_duration_ns"), pl.col("duration_ns")
+    # A long table stores the median over its passes, which only 3.3 uses. A wide one has fractions.
+    first_row = ((stored - own).abs() > 1) & (release > Release.V3_3)
+    duration = pl.when(first_row).then(own).otherwise(pl.coalesce(stored, own)).alias("duration_ns")
+    if stated(capture, "wide_passes"):  # Joining them takes the mean of their times.
+        duration = duration.mean().over("launch_key")
+    if is_workload(capture) and scope.fact("passes") == 1:
+        sets = counter_sets(capture)
+        if sets is not None:
+            whole = _dispatches(replace(scope, filters=()), ())
+            return Filled(capture, whole.with_columns(duration), sets, launches)
+    rows = launches.to_frame().with_row_index("row")
+    return Readings(capture, dispatches.join(rows, "launch_key").with_columns(duration), len(rows))
 
 
 def _launches(capture: Capture, dispatches: pl.DataFrame) -> pl.DataFrame:

@@ -1,8 +1,10 @@
 """What the names in formulas mean on one capture, and their values for each launch."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -31,6 +33,7 @@ DESCRIPTIVE = {
     "End_Timestamp": "end_ns",
     "duration_ns": "duration_ns",
 }
+_ACCUMULATED = "_ACCUM"
 _INSTANCE = re.compile(r"(\w+)\[(\d{1,9})\]")
 
 
@@ -49,12 +52,12 @@ class Readings:
     """`dispatches` has all passes of the launches, with `DESCRIPTIVE` and each launch's `row`."""
 
     def __init__(self, capture: Capture, dispatches: pl.DataFrame, rows: int) -> None:
-        self.rows = rows
+        self.rows = self.rows_read = rows
         self._capture, self._dispatches = capture, dispatches.sort("dispatch_key")
         self._keys = self._dispatches["dispatch_key"].to_numpy()
         self._levels = level_passes(capture)
         # rocprofiler-compute takes totals as they are stored, and never adds up the channels.
-        self._add_up = workload.NAME not in capture.table("captures", ["format"])["format"]
+        self._add_up = not is_workload(capture)
         present = set(dispatches.select("agent_id", "pass_id").unique().rows())
         self._layouts: dict[int, list[Layout]] = defaultdict(list)
         for collected in capture.layouts():
@@ -64,14 +67,21 @@ class Readings:
         self._passes = [
             p for p in order.unique(maintain_order=True) if p not in self._levels.values()
         ]
+        # rocprofiler-compute stacks long tables by name. The first pass then times a launch, and
+        # the last reading of a counter counts.
+        self.stacked = not self._add_up and not stated(capture, "wide_passes")
+        if self.stacked:
+            sources = dict(capture.table("processes", ["pass_id", "source"]).rows())
+            self._passes.sort(key=lambda pass_id: (sources[pass_id], pass_id))
 
     def find(self, name: str, level: str | None = None) -> Input:
         """With a `level`, names are taken from the pass that accumulated that level counter."""
-        names, passes = [name], self._passes
+        backwards = self.stacked and name not in DESCRIPTIVE
+        names, passes = _names_of(name), self._passes[::-1] if backwards else self._passes
         if level:
-            accumulators = [f"accumulate({level},HIGH_RES)", f"{level}_ACCUM"]
+            accumulators = _names_of(level + _ACCUMULATED)
             names = accumulators if name == workload.ACCUMULATOR else names
-            passes = self._passes_of_level(level, accumulators)
+            passes = self._passes_of_level(level, accumulators, passes)
         for pass_id in passes:
             for candidate in names:
                 if self._has(candidate, pass_id):
@@ -80,14 +90,34 @@ class Readings:
             raise NotCollected(f"{level}.csv has no {name}")
         raise NotCollected(f"{name} was not {'recorded' if name in DESCRIPTIVE else 'collected'}")
 
+    def in_level_files(self) -> list[str]:
+        """The `X_ACCUM` that level files have. Panels that use such names do not look there."""
+        names = {level + _ACCUMULATED: pass_id for level, pass_id in self._levels.items()}
+        return [name for name, pass_id in names.items() if self._has(_names_of(name)[0], pass_id)]
+
+    @cached_property
+    def pass_lengths(self) -> dict[int, float]:
+        """The mean duration in each pass, over the launches that all of them timed."""
+        timed = self._dispatches.filter(
+            pl.col("pass_id").is_in(self._passes), pl.col("duration_ns") > 0
+        )
+        common = timed.filter(pl.len().over("row") >= pl.col("pass_id").n_unique())
+        return dict(common.group_by("pass_id").agg(pl.mean("duration_ns")).rows())
+
+    def length(self, source: Input) -> float | None:
+        """The mean duration of the executions that were read for an input."""
+        return self.pass_lengths.get(source.pass_id)
+
     def values(self, inputs: Sequence[Input]) -> Reals:
         """Inputs by launches. NaN where a launch has no reading."""
-        values = np.full((len(inputs), self.rows), np.nan)
+        values = np.full((len(inputs), self.rows_read), np.nan)
         counters: dict[int, dict[str, int]] = defaultdict(dict)
         for at, (name, pass_id) in enumerate(inputs):
             if name in DESCRIPTIVE:
-                own = self._dispatches.filter(pass_id=pass_id)
-                values[at, own["row"]] = own[DESCRIPTIVE[name]].cast(pl.Float64)
+                # Where that pass lacks a launch, the next one that has it stands in.
+                for each in (*(self._passes[::-1] if pass_id in self._passes else ()), pass_id):
+                    own = self._dispatches.filter(pass_id=each).drop_nulls(DESCRIPTIVE[name])
+                    values[at, own["row"]] = own[DESCRIPTIVE[name]].cast(pl.Float64)
             else:
                 counters[pass_id][name] = at
         wanted = frozenset(s for names in counters.values() for n in names for s in _spans_of(n))
@@ -98,13 +128,13 @@ class Readings:
             slots[block.layout, pass_id].copy(block, values, rows)
         return values
 
-    def _passes_of_level(self, level: str, accumulators: list[str]) -> list[int]:
+    def _passes_of_level(self, level: str, accumulators: list[str], passes: list[int]) -> list[int]:
         if level in self._levels:
             return [self._levels[level]]
-        own = [p for p in self._passes if any(self._has(name, p) for name in accumulators)]
+        own = [p for p in passes if any(self._has(name, p) for name in accumulators)]
         if not own:
             raise NotCollected(f"no level file or pass has {accumulators[0]}")
-        return [*own, *self._passes]
+        return passes if self.stacked else [*own, *passes]
 
     def _has(self, name: str, pass_id: int) -> bool:
         if name in DESCRIPTIVE:
@@ -154,6 +184,16 @@ class _Slots(NamedTuple):
             values[target, rows] = block.data[:, order[slots]].sum(axis=1)
 
 
+def is_workload(capture: Capture) -> bool:
+    return workload.NAME in capture.table("captures", ["format"])["format"]
+
+
+def stated(capture: Capture, fact: str) -> object:
+    """What a workload says of how it was recorded."""
+    details = capture.table("agents", ["details"])["details"].drop_nulls()
+    return json.loads(details[0]).get(fact) if len(details) else None
+
+
 def level_passes(capture: Capture) -> dict[str, int]:
     """The `pass_id` of each of a workload's level files, by its level counter."""
     processes = capture.table("processes", ["source", "pass_id", "format"])
@@ -162,6 +202,11 @@ def level_passes(capture: Capture) -> dict[str, int]:
         for source, pass_id, _ in processes.filter(format=workload.NAME).rows()
         if (level := workload.level_of(PurePath(source).name))
     }
+
+
+def _names_of(name: str) -> list[str]:
+    level = name.removesuffix(_ACCUMULATED)
+    return [name] if level == name else [f"accumulate({level},HIGH_RES)", name]
 
 
 def _spans_of(name: str) -> tuple[str, ...]:

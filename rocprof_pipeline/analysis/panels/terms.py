@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping
 from functools import cache, reduce
 from typing import NamedTuple
 
-from rocprof_pipeline.analysis.panels.machine import DERIVED, STATED
+from rocprof_pipeline.analysis.panels.files import Release
+from rocprof_pipeline.analysis.panels.machine import EMPIRICAL, STATED, derived
 from rocprof_pipeline.analysis.panels.readings import Input, NotCollected
 from rocprof_pipeline.analysis.panels.syntax import PLACEHOLDER, postfix
 from rocprof_pipeline.kernels.opcodes import Op
@@ -17,7 +18,7 @@ from rocprof_pipeline.metrics.syntax import Expression
 from rocprof_pipeline.metrics.tree import Node, apply
 from rocprof_pipeline.tables.errors import ProfilerError, nearest
 
-_ZERO, _ONE, _NOTHING = map(tree.number, (0, 1, math.nan))
+_ZERO, _ONE, _HUNDRED, _NOTHING = map(tree.number, (0, 1, 100, math.nan))
 
 
 class Term(NamedTuple):
@@ -29,7 +30,7 @@ class Term(NamedTuple):
 
 
 class Aggregate(NamedTuple):
-    """`how` is a function of the language, or FRACTION: the largest fractional part."""
+    """`how` is a function of the language, COUNT, or FRACTION: the largest fractional part."""
 
     how: str
     operand: Node
@@ -38,17 +39,24 @@ class Aggregate(NamedTuple):
 
 
 class Formula(NamedTuple):
-    """It has no value if anything is `missing`, or where one of `fractions` is above 0."""
+    """It has no value if anything is `missing`, or where one of `fractions` is above 0.
+
+    `counts` tell how many dispatches each of its SUMs covers.
+    """
 
     term: Term
     inputs: set[Input]
     variables: set[str]
     fractions: set[Node]
+    counts: set[Node]
     missing: list[str]
 
 
+_ONES = Term(_ONE, per_dispatch=True)
+
+
 def blank(*reasons: str) -> Formula:
-    return Formula(Term(_NOTHING), set(), set(), set(), list(reasons))
+    return Formula(Term(_NOTHING), set(), set(), set(), set(), list(reasons))
 
 
 def _floor(value: Node) -> Node:
@@ -65,6 +73,16 @@ def _rounded(value: Node, decimals: Node) -> Node:
     if value.kind == decimals.kind == "number" and decimals.detail in range(20):
         return tree.number(round(value.detail, int(decimals.detail)))
     return apply(Op.ROUND, value, decimals)
+
+
+def _zero_if_alone(dispatches: Node, deviation: Node) -> Node:
+    return apply(Op.WHERE, apply(Op.EQUAL, dispatches, _ONE), _ZERO, deviation)
+
+
+def _percentage(value: Node, peak: Node) -> Node:
+    """NaN, and not 0, of an infinite peak."""
+    finite = apply(Op.ADD, peak, apply(Op.SUBTRACT, peak, peak))
+    return apply(Op.MULTIPLY, apply(Op.QUOTIENT, value, finite), _HUNDRED)
 
 
 def _of(op: Op) -> Callable[..., Node]:
@@ -93,14 +111,15 @@ _OPERATORS: dict[str, Callable[..., Node]] = {
     **dict.fromkeys(("|", "or"), _logical(Op.MAXIMUM)),
     "if": _of(Op.WHERE),
 }
-_AGGREGATES = ("AVG", "MIN", "MAX", "MEDIAN", "STD")
+_AGGREGATES = ("AVG", "SUM", "MIN", "MAX", "MEDIAN", "STD")
 _PAIRWISE = {
     "MIN": _of(Op.MINIMUM),
     "MAX": _of(Op.MAXIMUM),
     "MOD": _of(Op.MODULO),
     "ROUND": _rounded,
+    "NOISE_CLAMP": lambda difference, _: apply(Op.MAXIMUM, difference, _ZERO),
 }
-_FUNCTIONS = (*_AGGREGATES, "ROUND", "MOD", "QUANTILE", "TO_INT")
+_FUNCTIONS = (*_AGGREGATES, "ROUND", "MOD", "QUANTILE", "TO_INT", "NOISE_CLAMP")
 
 
 class Terms:
@@ -109,12 +128,14 @@ class Terms:
     def __init__(
         self,
         stated: Mapping[str, float],
-        denominator: str,
+        normalization: str,
+        release: Release,
         find: Callable[[str, str | None], Input],
     ) -> None:
         self.inputs: dict[Node, Input] = {}
         self.aggregates: dict[Node, Aggregate] = {}
-        self._stated, self._denominator, self._find = stated, denominator, cache(find)
+        self._stated, self._release, self._find = stated, release, cache(find)
+        self._derived = derived(normalization, release)
         self._leaves: dict[Input | Aggregate, Node] = {}
         self._formulas: dict[tuple[str, str | None, int | None], Formula] = {}
 
@@ -126,6 +147,16 @@ class Terms:
 
     def statistic(self, formula: Formula, how: str, quantile: float) -> Formula:
         return formula._replace(term=self._aggregated(how, formula.term, quantile))
+
+    def percentage(self, value: Formula, peak: Formula) -> Formula:
+        return Formula(
+            _combined(_percentage, [value.term, peak.term]),
+            value.inputs | peak.inputs,
+            value.variables | peak.variables,
+            value.fractions | peak.fractions,
+            value.counts | peak.counts,
+            value.missing + peak.missing,
+        )
 
     def _lowered(self, text: str, level: str | None, channel: int | None) -> Formula:
         formula, stack = blank(), list[Term]()
@@ -161,12 +192,15 @@ class Terms:
         if name in STATED:
             formula.missing.append(f"the capture does not state {name}")
             return Term(_NOTHING)
-        if name == "denom":
-            inner = self.formula(self._denominator, level)
-        elif name in DERIVED:
-            inner = self.formula(DERIVED[name])
-        else:
-            raise ProfilerError(f"${name} is not a variable.{nearest(name, (*STATED, *DERIVED))}")
+        if name.endswith(EMPIRICAL):
+            formula.missing.append(f"no roofline.csv gives {name.removesuffix(EMPIRICAL)}")
+            return Term(_NOTHING)
+        if name not in self._derived:
+            known = (*STATED, *self._derived)
+            raise ProfilerError(f"${name} is not a variable.{nearest(name, known)}")
+        inner = self.formula(self._derived[name], level if name == "denom" else None)
+        if name == "denom" and inner.term.node is _ONE and self._release > Release.V3_3:
+            return _ONES  # Its SUM is the number of dispatches.
         formula.inputs.update(inner.inputs)
         formula.variables.update(inner.variables)
         formula.missing.extend(inner.missing)
@@ -176,6 +210,11 @@ class Terms:
         name, first, count = part.detail, operands[0], len(operands)
         if part.kind == "operator":
             return _combined(_OPERATORS[name], operands)
+        if (name, count) == ("STD", 1) and first.per_dispatch and self._release > Release.V3_3:
+            both = [self._aggregated("SUM", _ONES), self._aggregated(name, first)]
+            return _combined(_zero_if_alone, both)
+        if (name, count) == ("SUM", 1) and first.per_dispatch:
+            formula.counts.add(self._aggregated("COUNT", first).node)
         if name in _AGGREGATES and count == 1:
             return self._aggregated(name, first)
         if name in _PAIRWISE and (count == 2 or name in _AGGREGATES):
