@@ -12,6 +12,7 @@ import polars as pl
 from rocprof_pipeline.assembly.holding import HeldFrame
 from rocprof_pipeline.assembly.keys import HUGE_ID, MAX_REPLAYS, Keys
 from rocprof_pipeline.readers.records import NO_AGENT, STATED
+from rocprof_pipeline.readers.sdk.rows import without_zero_times
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.frames import conform
 
@@ -34,7 +35,7 @@ class DispatchRows:
 
     def __init__(self, source: str, budget: float, notes: list[Diagnostic]) -> None:
         self.pieces: dict[int, list[_Piece]] = {}
-        self.height = 0
+        self.height = self.untimed = 0
         self.kernel_ids: set[int | None] = set()
         self.agent_ids: set[int] = set()
         self.huge_ids: set[int] = set()
@@ -44,6 +45,8 @@ class DispatchRows:
 
     def add(self, frame: pl.DataFrame) -> None:
         frame = conform(frame, STATED["dispatches"], _columns_of(frame))
+        frame, untimed = without_zero_times(frame)
+        self.untimed += untimed
         replays = frame.drop_in_place("replay").fill_null(0).to_numpy()
         ids = frame[_ID].fill_null(-1).to_numpy()
         keyed = (ids >= 0) & (replays >= 0) & (replays < MAX_REPLAYS)

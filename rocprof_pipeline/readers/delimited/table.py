@@ -44,8 +44,11 @@ def find_table(file: SourceFile, *names: str) -> "Table | None":
 
 @dataclass(frozen=True)
 class Table:
+    """`stretch` is the bytes of the records that are wanted, if not all are."""
+
     file: SourceFile
     header: Header
+    stretch: tuple[int, int] | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -63,6 +66,12 @@ class Table:
 
     def has(self, *names: str) -> bool:
         return all(name in self.header for name in names)
+
+    def stretches(self) -> Iterator[tuple[int, int]]:
+        """The table in pieces of some megabytes, each of which can be read as a `stretch`."""
+        windows = self._windows
+        for start, stop in windows.between(self.header.end, self.size, windows.usual_size):
+            yield start, stop or self.size
 
     def batches(self, columns: Columns) -> Iterator[pl.DataFrame | Diagnostic]:
         """The records in the file's order, some megabytes at a time, and then what was amiss.
@@ -105,7 +114,7 @@ class Table:
         folds = large and folds_well(self.header, columns, self.ends(columns))
         size = self._windows.usual_size * (_WINDOWS_FOLDED if folds else 1)
         read = partial(self._folded if folds else self._plain, columns=columns)
-        windows = self._windows.between(self.header.end, self.size, size)
+        windows = self._windows.between(*(self.stretch or (self.header.end, self.size)), size)
         for readings in (read_ahead if self.size > size else map)(read, windows):
             for frame, notes in readings:
                 yield frame, notes + self._lost_digits(frame, columns)

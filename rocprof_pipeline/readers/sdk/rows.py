@@ -22,6 +22,7 @@ _NUMBERS = (*PROPERTIES, "node_id", "logical_node_id", "gpu_index")
 _NO_DETAILS = ("size", "id", "type", "name", "product_name", "hive_id", "caches")
 _NOT_RANGES = ("roctxRangePop", "roctxRangeStop", "roctxGetThreadId")
 _GPU = 2
+_LONGEST_FROM_ZERO_NS = 10**9
 MARK = "roctxMarkA"
 Number = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1)]
 
@@ -107,9 +108,22 @@ def dispatch_rows(dispatches: pl.DataFrame) -> Rows:
     return _rows("dispatches", dispatches)
 
 
+def without_zero_times(work: pl.DataFrame) -> tuple[pl.DataFrame, int]:
+    """Work of the GPU with null for the times that the runtime distrusted, and how many had such.
+
+    It writes 0 for them. A user's own times may also begin at 0, but then the end is near.
+    """
+    if not {"start_ns", "end_ns"} <= set(work.columns) or work["start_ns"].min() != 0:
+        return work, 0
+    unknown = (work["start_ns"] == 0) & ~work["end_ns"].is_between(1, _LONGEST_FROM_ZERO_NS)
+    times = pl.selectors.by_name("start_ns", "end_ns", "stored_duration_ns", require_all=False)
+    unknown = unknown.fill_null(False)
+    return work.with_columns(pl.when(~unknown).then(times)), int(unknown.sum())
+
+
 def copy_rows(copies: pl.DataFrame) -> Rows:
     direction = pl.col("direction").str.strip_prefix("MEMORY_COPY_")
-    return _rows("memory_copies", copies.with_columns(direction))
+    return _rows("memory_copies", without_zero_times(copies)[0].with_columns(direction))
 
 
 def call_rows(calls: pl.DataFrame) -> Iterator[Rows]:

@@ -9,6 +9,7 @@ import polars as pl
 
 from rocprof_pipeline.readers.delimited import Columns, Table
 from rocprof_pipeline.readers.records import Item, Process, Section
+from rocprof_pipeline.readers.sdk.rows import without_zero_times
 from rocprof_pipeline.readers.wide.columns import (
     counter_names,
     descriptive_columns,
@@ -66,7 +67,8 @@ def table_process(
     if "pid" in rows and rows["pid"].n_unique() == 1:
         process.pid = rows["pid"][0]
     if columns.interval:
-        process.start_ns, process.end_ns = rows.select(pl.min("start_ns"), pl.max("end_ns")).row(0)
+        timed = without_zero_times(rows)[0].select(pl.min("start_ns"), pl.max("end_ns"))
+        process.start_ns, process.end_ns = timed.row(0)
     return process
 
 

@@ -104,6 +104,7 @@ def _processes_in(tables: Tables, connection: Connection) -> Iterator[Process]:
             agents=described,
             diagnostics=tallied([*connection.doubts, *unread]),
             counted=counters.counted,
+            guid=tables.suffix.lstrip("_").replace("_", "-").lower() or None,
             **stated,
             **asdict(launch_of(row["environment"])),
         )

@@ -26,6 +26,7 @@ def process_of(parts: list[Part], prefix: str) -> Process:
 
     files = [part.file for part in of(COUNTERS, KERNELS, CALLS, COPIES, AGENTS)]
     process = Process(files, NAME, prefix, pid=_pid(parts, prefix))
+    process.guid = min((str(guid).strip().lower() for guid in seen(parts, "Guid")), default=None)
     for part in of(AGENTS):
         process.agents, process.diagnostics = read_agents(part.table, part.own)
     labels = Labels(process.agents, of(COUNTERS, KERNELS, COPIES))
