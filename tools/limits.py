@@ -26,7 +26,7 @@ _CONSTANTS = {
     "Lines above a CSV header": "readers.delimited.header:MAX_TITLE_LINES",
     "Processes in one CSV": "readers.formats.rocprofv3_csv.owners:MAX_PROCESSES",
     "Values of one dispatch in rocpd": "readers.formats.rocpd.events:MAX_DISPATCH_VALUES",
-    "Values of a workload's long table": "readers.formats.workload.long_table:MAX_JOINED_VALUES",
+    "Processes in a workload's table": "readers.formats.workload.long_table:MAX_PROCESSES",
     "Bytes of a spool frame": "readers.formats.spool.frames:MAX_FRAME_BYTES",
     "Bytes of a manifest": "store.manifests:MAX_MANIFEST_BYTES",
     "Replays of one dispatch; the rest are a counted loss": "assembly.keys:MAX_REPLAYS",

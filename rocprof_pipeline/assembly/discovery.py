@@ -90,8 +90,9 @@ def add_companions(listed: Listing) -> None:
         name = PROFILER_NAME.fullmatch(file.basename)
         if not name or name["kind"].startswith("results"):
             continue
-        kind = "sysinfo.csv" if name["kind"] == "pmc_perf.csv" else "agent_info.csv"
-        basename = file.basename.removesuffix(name["kind"]) + kind
+        basename = file.basename.removesuffix(name["kind"]) + "agent_info.csv"
+        if "pmc_perf" in file.basename:
+            basename = "sysinfo.csv"
         folder = file.path.rpartition("/")[0]
         spellings = [basename + suffix for suffix in ("", ".gz", ".zst")]
         if not any(f"{folder}/{spelling}" in listed.files for spelling in spellings):

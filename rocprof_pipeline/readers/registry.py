@@ -16,7 +16,7 @@ from rocprof_pipeline.tables.errors import SourceError
 # format; the name only tells a ruined capture from a file that never was one.
 PROFILER_NAME = re.compile(
     r"(?:(?P<prefix>.*)_)?"
-    r"(?P<kind>results\.(?:db|json)|(?:agent_info|counter_collection|kernel_trace|pmc_perf"
+    r"(?P<kind>results\.(?:db|json)|(?:agent_info|counter_collection|kernel_trace|pmc_perf\w*"
     r"|memory_copy_trace|[a-z]+_api_trace)\.csv)"
 )
 

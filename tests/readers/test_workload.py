@@ -129,11 +129,12 @@ def test_the_long_layout_is_joined_by_dispatch(tmp_path):
     assert values.rows() == [(4, 3), (2, None)]
 
 
-def test_a_long_table_too_sparse_to_join_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(long_table, "MAX_JOINED_VALUES", 3)
-    (workload(tmp_path) / "pmc_perf.csv").write_bytes(stacked((1, 1, "A", 1), (2, 1, "B", 1)))
-    with pytest.raises(rp.ProfilerError, match="limit of 3 values"):
-        rp.scan(tmp_path, strict=True).dispatches.collect()
+def test_a_long_table_of_too_many_processes_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(long_table, "MAX_PROCESSES", 2)
+    rows = table(GUID="abc", **DISPATCHES, Counter_Name="AAA", Counter_Value=[1, 2, 3])
+    (workload(tmp_path) / "pmc_perf.csv").write_bytes(rows)
+    with pytest.raises(rp.ProfilerError, match="over 2 values of GUID"):
+        rp.scan(tmp_path)
 
 
 def test_passes_that_were_never_joined_are_read(tmp_path):

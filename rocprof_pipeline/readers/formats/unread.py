@@ -50,7 +50,6 @@ _KNOWN: dict[str, Test] = {
     "a counter request": _content(
         rb'^[ \t]*(?:- +)?pmc(?:_groups)? *:|"pmc(?:_groups)?" *:|^jobs:'
     ),
-    "the options of a rocprofiler-compute run": _name(r"^profiling_config\.yaml$"),
 }
 
 

@@ -1,16 +1,33 @@
-"""A workload folder of rocprofiler-compute: its joined table, and a pass for each level file."""
+"""A workload folder of rocprofiler-compute, in any of its layouts, as the passes of one run."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
 
+import polars as pl
+
+from rocprof_pipeline.counters.layouts import Block, Layout
 from rocprof_pipeline.readers.delimited import Table, find_table
 from rocprof_pipeline.readers.files import SourceFile
-from rocprof_pipeline.readers.formats import rocprof_v1_v2
-from rocprof_pipeline.readers.formats.workload.long_table import long_process
-from rocprof_pipeline.readers.records import NO_AGENT, Format, Process
+from rocprof_pipeline.readers.formats import rocpd, rocprof_v1_v2
+from rocprof_pipeline.readers.formats.rocprofv3_csv.kinds import CALLS, Part
+from rocprof_pipeline.readers.formats.rocprofv3_csv.traces import call_section
+from rocprof_pipeline.readers.formats.workload.long_table import accumulators, long_passes
+from rocprof_pipeline.readers.locations import natural
+from rocprof_pipeline.readers.records import NO_AGENT, Format, Item, Process, Rows
 from rocprof_pipeline.readers.topology import sysinfo
 from rocprof_pipeline.readers.topology.gpus import agent_rows
-from rocprof_pipeline.readers.wide.columns import find_dispatch_table, is_long
+from rocprof_pipeline.readers.wide.columns import (
+    counter_names,
+    descriptive_columns,
+    descriptive_names,
+    find_dispatch_table,
+    is_long,
+)
+from rocprof_pipeline.readers.wide.dispatches import described
 from rocprof_pipeline.readers.wide.process import wide_process
 from rocprof_pipeline.tables.agents import Agent
 from rocprof_pipeline.tables.diagnostics import Diagnostic
@@ -19,10 +36,20 @@ NAME = "rocprofiler-compute"
 # Each level file has its level counter's integral over cycles under this one name.
 ACCUMULATOR = "SQ_ACCUM_PREV_HIRES"
 
+# The tool names a pass after its request file, and all that it leaves of a pass after that.
+_PASS = r"(?:pmc_perf_(?:\d+|\w+_ACCUM)|SQC?_\w*LEVEL\w*?)"
 _JOINED = "pmc_perf.csv"
-_UNJOINED = re.compile(r"pmc_perf_\d+\.csv")
+_RESULTS = re.compile(rf"(?:results_{_PASS}|pmc_perf_\d+)\.csv")
 _LEVEL = re.compile(r"(SQ\w*)\.csv(?:\.gz|\.zst)?")
-_OTHER_TABLES = ("timestamps.csv", "pmc_dispatch_info.csv")
+_RETAINED = re.compile(rf"({_PASS})(?:_\d+)?\.db")
+_TRACED = re.compile(rf".*/{_PASS}/(?:ml_api|torch)_trace_[^/]*")
+_ACCUMULATED = re.compile(r"results_(?:pmc_perf_)?(SQ\w*?)(?:_ACCUM)?\.csv")
+_OPTIONS = "profiling_config.yaml"
+_TIMES = "timestamps.csv"
+_MULTIPLEXING = re.compile(rb"""^iteration_multiplexing: *["']?(kernel\w*)""", re.MULTILINE)
+_CLOCKS = ("%a %b %d %H:%M:%S %Y", "%a %d %b %Y %I:%M:%S %p", "%a %d %b %Y %H:%M:%S")
+
+Passes = list[list[Process]]
 
 
 def level_of(file_name: str) -> str | None:
@@ -32,68 +59,226 @@ def level_of(file_name: str) -> str | None:
 
 
 def _recognise(file: SourceFile) -> bool:
+    name = file.basename
+    if name == _OPTIONS or _TRACED.fullmatch(file.path) or _RETAINED.fullmatch(name):
+        return True
     if table := find_dispatch_table(file):
-        name = file.basename
-        named = name in (_JOINED, *_OTHER_TABLES) or _UNJOINED.fullmatch(name) or level_of(name)
+        named = (
+            name in (_JOINED, _TIMES, "pmc_dispatch_info.csv")
+            or _RESULTS.fullmatch(name)
+            or level_of(name)
+        )
         # rocprofv3's own tables, whatever the user has called them, name an agent.
-        return not table.has("Agent_Id") and bool(named or is_long(table))
+        return not table.has("Agent_Id") and bool(named or is_long(table) or _is_list(table))
     ranking = find_table(file, "Kernel_Name", "Count", "Pct")
-    return bool(ranking or sysinfo.find_sysinfo(file) or sysinfo.find_roofline(file))
+    return bool(
+        ranking or _markers(file) or sysinfo.find_sysinfo(file) or sysinfo.find_roofline(file)
+    )
+
+
+def _is_list(table: Table) -> bool:
+    """Whether it only names dispatches, as a saved analysis does, and measures nothing."""
+    named = descriptive_names(table).keys() <= {"dispatch_id", "kernel_name", "agent_id", "pid"}
+    return named and table.has("Dispatch_ID") and not counter_names(table)
+
+
+def _markers(file: SourceFile) -> Part | None:
+    """`rocpd convert` writes the same columns, with the GUID first."""
+    table = find_table(file, "Domain", "Function", "GUID")
+    ours = table and (table.header["GUID"] > table.header["Domain"] or "pmc_perf" in file.basename)
+    return Part(CALLS, table) if table and ours else None
 
 
 def _processes(files: list[SourceFile]) -> Iterator[Process | Diagnostic]:
-    tables = [table for file in files if (table := find_dispatch_table(file))]
-    if passes := _passes(tables):
-        yield from _workload(passes, files)
-        return
-    # Tables that are named like a workload's, or were taken out of one, are runs of their own.
-    for table in tables:
-        if is_long(table):
-            yield long_process(table, NAME, Agent(None))
-        else:
-            yield from rocprof_v1_v2.processes([table.file])
-    message = f"it belongs to a workload whose {_JOINED} is not among the files"
-    yield from _not_read(files, [table.file for table in tables], message)
+    found = (find_dispatch_table(file) for file in files if not _TRACED.fullmatch(file.path))
+    tables = [table for table in found if table and not _is_list(table)]
+    machine = _Machine(files)
+    passes = _table_passes(tables, machine.agent)
+    lost: list[Diagnostic] = []
+    if not passes:
+        passes, lost = _database_passes(files)
+    if passes:
+        runs, why = [passes], "the workload's passes hold all that it has"
+    else:
+        # Tables that are named like a workload's, or were taken out of one, are runs of their own.
+        runs = [long_passes(table, NAME, machine.agent) for table in tables if is_long(table)]
+        why = "it belongs to a workload whose passes are not beside it"
+    processes = [process for run in runs for process in machine.run_of(run)]
+    _add_markers(processes, files)
+    for table in () if passes else tables:
+        if not is_long(table):
+            processes += [
+                p for p in rocprof_v1_v2.processes([table.file]) if isinstance(p, Process)
+            ]
+    read = {file.name for process in processes for file in process.files}
+    read.update(loss.source for loss in lost)
+    for file in files:
+        if file.name not in read:
+            cause = "only its way of multiplexing is read" if file.basename == _OPTIONS else why
+            lost.append(Diagnostic("file_not_read", file.name, cause))
+    if passes:
+        processes[0].diagnostics += lost
+    yield from processes if passes else [*processes, *lost]
 
 
-def _passes(tables: list[Table]) -> list[Table]:
-    """The joined table, or else the passes that would make it, and then the level files."""
+def _table_passes(tables: list[Table], agent: Agent) -> Passes:
+    """The joined table, or else the tables that would make it, and then the level files."""
     by_name = {table.file.basename: table for table in tables}
-    names = sorted(by_name, key=lambda name: (len(name), name))
-    main = [_JOINED] if _JOINED in names else list(filter(_UNJOINED.fullmatch, names))
-    return [by_name[name] for name in (*main, *filter(level_of, names))] if main else []
+    names = sorted(by_name, key=natural)
+
+    def passes_of(name: str) -> Passes:
+        table = by_name[name]
+        return long_passes(table, NAME, agent) if is_long(table) else [[_wide(table, agent)]]
+
+    def apart() -> Passes:
+        results = filter(_RESULTS.fullmatch, names)
+        return [[process for its in passes_of(name) for process in its] for name in results]
+
+    passes = passes_of(_JOINED) if _JOINED in by_name else apart()
+    if _JOINED in by_name and is_long(by_name[_JOINED]) and by_name[_JOINED].has("GUID"):
+        # A joined table is left as it is when the folder is profiled again, and may be cut short.
+        joined = {process.guid for its in passes for process in its}
+        cut = any(doubt.severity == "data_loss" for doubt in passes[0][0].diagnostics)
+        single = apart()
+        guids = {process.guid for its in single for process in its} - {None}
+        if not guids <= joined or (cut and guids == joined):
+            passes = single
+    levels = sorted(filter(level_of, names), key=lambda name: (len(name), name))
+    passes += [its for name in levels for its in passes_of(name)] if passes else []
+    if {_JOINED, _TIMES} <= by_name.keys() and _has_others_times(by_name[_JOINED], by_name[_TIMES]):
+        for process in (process for its in passes for process in its):
+            _change_items(process, _without_times)
+        message = f"its times are those of other dispatches, so times are taken from {_TIMES}"
+        passes[0][0].diagnostics.append(
+            Diagnostic("misplaced_times", by_name[_JOINED].file.name, message)
+        )
+        passes += passes_of(_TIMES)
+    return passes
 
 
-def _workload(passes: list[Table], files: list[SourceFile]) -> list[Process]:
-    machine = next(filter(None, map(sysinfo.find_sysinfo, files)), None)
-    roofline = next(filter(None, map(sysinfo.find_roofline, files)), None)
-    facts, doubts = sysinfo.read_sysinfo(machine) if machine else ({}, [])
-    peaks, more_doubts = sysinfo.read_roofline(roofline) if roofline else ({}, [])
-    gpu = sysinfo.gpu_of(facts, peaks) if facts else {}
-    processes = [_pass(table, Agent.of(gpu)) for table in passes]
-    main = processes[0]
-    for pass_id, process in enumerate(processes):
-        process.run, process.prefix, process.pass_id = main.run, main.prefix, pass_id
-        process.host, process.command = facts.get("hostname"), facts.get("command")
-        process.tool_version = facts.get("rocm_version")
-        process.agents = agent_rows([{**gpu, "agent_id": NO_AGENT}] if gpu else [])
-    main.files += [table.file for table in (machine, roofline) if table]
-    read = [file for process in processes for file in process.files]
-    unread = _not_read(files, read, "the workload's passes hold all that it has")
-    main.diagnostics += [*doubts, *more_doubts, *unread]
-    return processes
+def _has_others_times(joined: Table, times: Table) -> bool:
+    """The join drops dispatches that some pass lacks, and times are then filled in row by row."""
+
+    def starts(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
+        rows = described(rows, descriptive_names(table))
+        return rows.select("dispatch_id", pl.col("start_ns").cast(pl.Float64)).drop_nulls()
+
+    ours, theirs = descriptive_columns(joined), descriptive_columns(times)
+    if is_long(joined) or not (ours.interval and theirs.interval):
+        return False
+    some = starts(joined, joined.ends(ours))
+    if some["start_ns"].max() == starts(times, times.ends(theirs))["start_ns"].max():
+        return False
+    every = starts(times, times.read(theirs)[0]).unique("start_ns", keep="none")
+    pairs = some.join(every, "start_ns")
+    return (pairs["dispatch_id"] - pairs["dispatch_id_right"]).n_unique() > 1
 
 
-def _pass(table: Table, agent: Agent) -> Process:
-    if is_long(table):
-        return long_process(table, NAME, agent)
-    level = level_of(table.file.basename)
-    aliases = {ACCUMULATOR: f"accumulate({level},HIGH_RES)"} if level else {}
-    return wide_process(table, NAME, agent, aliases=aliases, store_duration=True)
+def _without_times(item: Item) -> Item:
+    times = ("start_ns", "end_ns", "stored_duration_ns")
+    return (
+        Rows(item.table, item.frame.drop(times, strict=False)) if isinstance(item, Rows) else item
+    )
 
 
-def _not_read(files: list[SourceFile], read: list[SourceFile], why: str) -> list[Diagnostic]:
-    return [Diagnostic("file_not_read", file.name, why) for file in files if file not in read]
+def _wide(table: Table, agent: Agent) -> Process:
+    name, aliases = table.file.basename, accumulators(table.names)
+    accumulated = _ACCUMULATED.fullmatch(name)
+    if level := accumulated[1] if accumulated else level_of(name):
+        aliases[ACCUMULATOR] = f"accumulate({level},HIGH_RES)"
+    process = wide_process(table, NAME, agent, aliases=aliases, store_duration=True)
+    if level and name.endswith("_ACCUM.csv") and not table.has(f"{level}_ACCUM"):
+        _change_items(process, partial(_with_accumulator_named, f"{level}_ACCUM"))
+    return process
 
 
-FORMAT = Format(NAME, _recognise, _processes, richness=25)
+def _with_accumulator_named(name: str, item: Item) -> Item:
+    if not isinstance(item, Block):
+        return item
+    spans = (replace(s, counter=name) if s.counter == ACCUMULATOR else s for s in item.layout.spans)
+    return replace(item, layout=Layout(tuple(spans)))
+
+
+def _change_items(process: Process, change: Callable[[Item], Item]) -> None:
+    [section] = process.sections
+    process.sections = [replace(section, read=lambda: map(change, section.read()))]
+
+
+def _database_passes(files: list[SourceFile]) -> tuple[Passes, list[Diagnostic]]:
+    """The databases that the tables were made from, for a workload that has no tables."""
+    passes: dict[str, list[Process]] = {}
+    lost = []
+    for file in sorted(files, key=lambda file: natural(file.basename)):
+        if named := _RETAINED.fullmatch(file.basename):
+            for found in rocpd.processes([file]):
+                if isinstance(found, Process):
+                    passes.setdefault(named[1], []).append(found)
+                else:
+                    lost.append(found)
+    return list(passes.values()), lost
+
+
+def _add_markers(processes: list[Process], files: list[SourceFile]) -> None:
+    """Gives each process the ranges with its GUID, from the first file that has any."""
+    unmarked = {its.guid: its for its in processes if its.guid and its.format == NAME}
+    for part in filter(None, map(_markers, files)):
+        several = part.ends["Guid"].n_unique() > 1
+        for guid in (part.distinct("Guid") if several else part.ends.head(1))["Guid"].drop_nulls():
+            if process := unmarked.pop(guid.strip().lower(), None):
+                own = part.only(pl.col("Guid") == guid) if several else part
+                process.sections.append(call_section(own))
+                process.files.append(part.file)
+
+
+class _Machine:
+    """What a workload's files say of its GPU and of how it was started."""
+
+    def __init__(self, files: list[SourceFile]) -> None:
+        machine = next(filter(None, map(sysinfo.find_sysinfo, files)), None)
+        roofline = next(filter(None, map(sysinfo.find_roofline, files)), None)
+        self._files = [table.file for table in (machine, roofline) if table]
+        self._facts, doubts = sysinfo.read_sysinfo(machine) if machine else ({}, [])
+        self._peaks, more_doubts = sysinfo.read_roofline(roofline) if roofline else ({}, [])
+        self._doubts = [*doubts, *more_doubts]
+        for file in files if self._facts else ():
+            if file.basename == _OPTIONS and (policy := _MULTIPLEXING.search(file.head)):
+                self._facts["iteration_multiplexing"] = policy[1].decode()
+        self.agent = Agent.of(sysinfo.gpu_of(self._facts, self._peaks) if self._facts else {})
+
+    def run_of(self, passes: Passes) -> list[Process]:
+        facts, main = self._facts, passes[0][0]
+        if facts and _RESULTS.fullmatch(main.files[0].basename):
+            table = find_dispatch_table(main.files[0])
+            # The tool averages the times of wide passes, and takes the first of long ones.
+            facts = {**facts, "wide_passes": True} if table and not is_long(table) else facts
+        gpus = [{**sysinfo.gpu_of(facts, self._peaks), "agent_id": NO_AGENT}] if facts else []
+        # Under MPI the tool adds the rank to its output folder.
+        rank = re.fullmatch(r"(?:.*/)?([0-9]{1,9})/?", facts.get("workload_path", ""))
+        for pass_id, processes in enumerate(passes):
+            for process in processes:
+                process.run, process.pass_id = main.files[0].path, pass_id
+                if process.format != NAME:
+                    continue
+                # One name in every layout lets a lake see that `analyze` only added a table.
+                process.prefix = _JOINED
+                process.host, process.command = facts.get("hostname"), facts.get("command")
+                process.tool_version = facts.get("rocm_version")
+                process.started_s = _seconds_of(facts.get("timestamp", ""))
+                process.likely_rank = int(rank[1]) if rank else None
+                process.agents = agent_rows(gpus)
+        main.files = [*main.files, *self._files]
+        main.diagnostics = [*main.diagnostics, *self._doubts]
+        return [process for processes in passes for process in processes]
+
+
+def _seconds_of(timestamp: str) -> int | None:
+    """The hosts of a job share a time zone, so the zone in brackets is passed over."""
+    for clock in _CLOCKS:
+        with suppress(ValueError):
+            moment = datetime.strptime(timestamp.partition("(")[0].strip(), clock)
+            return int(moment.replace(tzinfo=UTC).timestamp())
+    return None
+
+
+# It is asked before rocpd, to take the databases that a workload retains.
+FORMAT = Format(NAME, _recognise, _processes, richness=45)
