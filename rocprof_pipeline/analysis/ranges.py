@@ -8,6 +8,7 @@ from rocprof_pipeline.query.lazy import lazy_frame
 from rocprof_pipeline.query.range_paths import Launched, range_tree
 
 _PROCESS = ("host", "pid", "rank")
+_CORRELATION = ("process_key", "correlation_id")
 _COUNTS = ("kernels", "kernel_ns", "exclusive_kernels", "exclusive_kernel_ns")
 _FIGURES = ("depth", "calls", "launching_calls", "range_ns", *_COUNTS, "timing_pass")
 
@@ -29,17 +30,17 @@ def _stats(
     kept: pl.LazyFrame, dispatches: pl.LazyFrame, api_calls: pl.LazyFrame, ranges: pl.LazyFrame
 ) -> pl.DataFrame:
     tree = range_tree(timed(ranges), *_PROCESS, "pass_id", "duration_ns", "kept")
-    kernels = timed(kept).select("process_key", "correlation_id", "pass_id", DURATION).collect()
+    kernels = timed(kept).select(*_CORRELATION, "pass_id", DURATION).collect()
     traced, timing = (frame.select(PASS_ID).item() for frame in (tree.ranges, kernels))
-    is_known = True
+    ran = True
     if len({traced, timing} - {None}) > 1:
         # The ranges launched their own pass's dispatches, and the timing pass has their times.
-        own = dispatches.filter(pass_id=traced).select(
-            "launch_key", "process_key", "correlation_id"
-        )
-        kernels = own.join(timed(kept).select("launch_key", DURATION), "launch_key").collect()
-        is_known = not own.head(1).collect().is_empty()
-    launched = Launched(kernels, api_calls, tree)
+        own = dispatches.filter(pass_id=traced).select("launch_key", *_CORRELATION).collect()
+        kernels = own.join(timed(kept).select("launch_key", DURATION).collect(), "launch_key")
+        ran = own.height > 0
+    calls = api_calls.select(*_CORRELATION, "thread_id", "start_ns").collect()
+    is_linked = ~pl.col("process_key").is_in(_unlinked(kernels, calls, tree.ranges)) & ran
+    launched = Launched(kernels, calls.lazy(), tree)
     amounts = np.ones(kernels.height, np.int64), kernels["duration_ns"].fill_null(0).to_numpy()
     counts = [total(each) for total in (launched.inclusive, launched.exclusive) for each in amounts]
     paths, places = tree.paths
@@ -60,7 +61,23 @@ def _stats(
         .sort("process_key", "start_ns", "depth", "path")
     )
     return stats.with_columns(
-        pl.when(is_known).then(pl.col(*_COUNTS, "launching_calls")),
+        pl.when(is_linked).then(pl.col(*_COUNTS, "launching_calls")),
         path=paths.gather(stats["path"]),
         timing_pass=pl.lit(traced if timing is None else timing, pl.Int64),
     )
+
+
+def _unlinked(kernels: pl.DataFrame, calls: pl.DataFrame, ranges: pl.DataFrame) -> list[int]:
+    """The processes whose files lack a column on the way from a kernel to its range."""
+
+    def lacking(records: pl.DataFrame, column: str) -> set[int]:
+        keys, known = records["process_key"], records[column].is_not_null()
+        return set() if known.all() else set(keys.unique()) - set(keys.filter(known).unique())
+
+    called = set(calls["process_key"].unique())
+    return [
+        *lacking(kernels, "correlation_id"),
+        *lacking(calls, "correlation_id") | lacking(calls, "thread_id"),
+        *lacking(ranges, "thread_id") & called,
+        *lacking(ranges, "correlation_id") - called,
+    ]

@@ -23,6 +23,7 @@ NESTED_BY = (
 )
 
 Rows = NDArray[np.int64]
+_UNNAMED = "(unnamed)"
 _NEVER = np.iinfo(np.int64).max
 
 
@@ -90,9 +91,10 @@ class Tree:
         """The distinct paths, and the place of each range's among them.
 
         A long path is made once, however many ranges have it. A `/` in a name is percent-encoded,
-        as rocprofiler-compute does it, so that equal paths mean equal nesting.
+        as rocprofiler-compute does it, so that equal paths mean equal nesting. A range whose name
+        is lost has no path.
         """
-        names = self.ranges["name"].fill_null("")
+        names = self.ranges["name"].fill_null(_UNNAMED)
         known = names.unique(maintain_order=True)
         name_ids = names.cast(pl.Enum(known)).to_physical().cast(pl.Int64).to_numpy()
         known = known.str.replace_all("%(25|2F)", "%25$1").str.replace_all("/", "%2F")
@@ -104,7 +106,10 @@ class Tree:
             last = known.gather(own)
             levels.append(levels[-1].gather(outer) + ("/" + last) if levels else last)
             places[rows], done = done + within, done + len(pairs)
-        return pl.concat(levels), places
+        paths = pl.concat(levels)
+        if self.ranges["name"].has_nulls():
+            paths = paths.scatter(np.unique(places[self.ranges["name"].is_null()]), None)
+        return paths, places
 
     def table(self, with_paths: bool = True) -> pl.DataFrame:
         """`ranges` with their `parent_id`, `depth` and `path`."""

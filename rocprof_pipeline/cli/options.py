@@ -31,8 +31,12 @@ By = Annotated[
     typer.Option("--by", metavar="COLUMN", help="Group launches by it. Can be repeated."),
 ]
 Where = Annotated[
-    str | None,
-    typer.Option("--where", metavar="SQL", help="Keep only these launches: 'dispatch_id > 10'."),
+    list[str] | None,
+    typer.Option(
+        "--where",
+        metavar="SQL",
+        help="Keep only these launches: 'duration_ns > 10us'. Can be repeated.",
+    ),
 ]
 DefinitionFiles = Annotated[
     list[Path] | None,
@@ -58,22 +62,17 @@ def open_profile(
     definitions: list[Path] | None = None,
     agent: Path | None = None,
     strict: bool = False,
-    where: str | None = None,
+    where: Where = None,
     keep: bool = False,
     group: GroupOption = None,
 ) -> "Profile":
     """`keep` is for a command that reads the same samples, calls or ranges more than once."""
-    import polars as pl
-
+    from rocprof_pipeline.cli.conditions import condition_of
     from rocprof_pipeline.profile.opening import opened, options_of
 
+    conditions = [condition_of(text) for text in where or ()]
     profile = opened(sources, options_of(definitions, strict, "zero"), agent, group, keep)
-    if where is None:
-        return profile
-    try:
-        return profile.filter(pl.sql_expr(where))
-    except pl.exceptions.PolarsError as error:
-        raise ProfilerError(f"--where {where}: {error}") from None
+    return profile.filter(*conditions) if conditions else profile
 
 
 def formulas_in(metrics: list[str] | None) -> dict[str, str]:

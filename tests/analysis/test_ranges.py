@@ -115,3 +115,33 @@ def test_what_only_another_pass_traced_is_taken_from_there(tmp_path, stored):
     profile.write_trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [event["name"] for event in events].count("step") == 1
+
+
+@pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
+@pytest.mark.parametrize(
+    ("file", "column", "kernels"),
+    [
+        ("kernel_trace", "Correlation_Id", None),
+        ("hip_api_trace", "Correlation_Id", None),
+        ("hip_api_trace", "Thread_Id", None),
+        ("marker_api_trace", "Thread_Id", None),
+        ("marker_api_trace", "Correlation_Id", 1),
+    ],
+)
+def test_kernels_that_cannot_be_traced_to_a_range_are_null(tmp_path, file, column, kernels):
+    write_run(tmp_path, ranges=[("outer", 10, 90), ("inner", 20, 80)], **launching(50))
+    path = tmp_path / f"100_{file}.csv"
+    pl.read_csv(path).drop(column).write_csv(path, quote_style="non_numeric")
+    assert [row[:4] for row in counts(rp.scan(tmp_path))] == [
+        ("outer", 0, 1, kernels),
+        ("outer/inner", 1, 1, kernels),
+    ]
+
+
+def test_a_range_without_a_name_has_no_path():
+    made = ranges(("lost", 0, 10), ("inner", 1, 9)).with_columns(
+        pl.col("name").replace("lost", None)
+    )
+    kernels, calls = launched_at(5)
+    stats = range_stats(kernels, kernels, calls, made.with_columns(kept=True)).collect()
+    assert stats.select("path", "kernels").rows() == [(None, 1), ("(unnamed)/inner", 1)]
