@@ -1,5 +1,6 @@
 """Results go to standard output; progress, warnings and errors to standard error."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,8 +17,10 @@ if TYPE_CHECKING:
 
 # Names come from files, and a terminal would act on the control characters in them.
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
+# These turn the rest of a line round.
+_CONTROLS |= {code: f"\\u{code:x}" for code in (*range(0x202A, 0x202F), *range(0x2066, 0x206A))}
+_ANY_CONTROL = re.compile(f"[{''.join(map(chr, _CONTROLS))}]")
 _ROWS_AT_ONCE = 1 << 13
-_WIDEST_NAME = 60
 _FORMULA_START = r"^([=+\-@\t\r])"
 
 
@@ -35,34 +38,37 @@ def say_if_simulated(profile: "Profile") -> None:
 
 
 def show(frame: "pl.DataFrame | pl.LazyFrame", format: Format = Format.table) -> None:
-    """A table rounds numbers and shortens names. CSV and JSON keep every digit and letter."""
+    """A table rounds numbers and shortens names. CSV and JSON keep every digit and letter,
+    except that CSV, which has no escapes, spells out control characters for a terminal."""
     frame = frame.lazy().collect()
     if format == Format.table:
         sys.stdout.writelines(f"{line}\n" for line in _table(frame))
     elif format == Format.json:
-        print(frame.write_json())
+        print(_ANY_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", frame.write_json()))
     else:
-        sys.stdout.writelines(_csv(frame))
+        sys.stdout.writelines(_csv(frame, sys.stdout.isatty()))
     sys.stdout.flush()
 
 
-def _csv(frame: "pl.DataFrame") -> Iterator[str]:
+def _csv(frame: "pl.DataFrame", for_terminal: bool) -> Iterator[str]:
     from rocprof_pipeline.kernels.threads import read_ahead
 
     def text(start: int) -> str:
-        rows = _for_spreadsheets(frame.slice(start, _ROWS_AT_ONCE))
+        rows = _for_spreadsheets(frame.slice(start, _ROWS_AT_ONCE), for_terminal)
         return rows.write_csv(include_header=not start)
 
     return read_ahead(text, range(0, max(frame.height, 1), _ROWS_AT_ONCE))
 
 
-def _for_spreadsheets(frame: "pl.DataFrame") -> "pl.DataFrame":
+def _for_spreadsheets(frame: "pl.DataFrame", for_terminal: bool) -> "pl.DataFrame":
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     import polars as pl
 
     def as_text(column: pl.Series) -> pl.Series:
         if column.dtype == pl.List:
             column = column.cast(pl.List(pl.String)).list.join(" ")
+        if for_terminal and column.dtype == pl.String:
+            column = column.str.replace_many(list(map(chr, _CONTROLS)), list(_CONTROLS.values()))
         is_risky = column.dtype == pl.String and column.str.contains(_FORMULA_START).any()
         return column.str.replace(_FORMULA_START, "'$1") if is_risky else column
 
@@ -71,17 +77,22 @@ def _for_spreadsheets(frame: "pl.DataFrame") -> "pl.DataFrame":
 
 
 def _table(frame: "pl.DataFrame") -> Iterator[str]:
+    import polars as pl
+
+    from rocprof_pipeline.report.labels import LABEL_LENGTH, labels
+
     columns = []
     for column in frame:
-        widest = _WIDEST_NAME if column.name.endswith("kernel_name") else None
-        cells = [_cell(column.name, None), *(_cell(value, widest) for value in column.to_list())]
+        if column.name.endswith("kernel_name") and column.dtype == pl.String:
+            column = column.replace(labels(column.drop_nulls().unique(), whole=LABEL_LENGTH))
+        cells = [_cell(column.name), *map(_cell, column.to_list())]
         width = max(map(len, cells))
         pad = str.rjust if column.dtype.is_numeric() else str.ljust
         columns.append([pad(cell, width) for cell in (cells[0], "-" * width, *cells[1:])])
     return ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
 
 
-def _cell(value: Any, widest: int | None) -> str:
+def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if 1e6 <= abs(value) < 1e15 else f"{value:.7g}"
     text = (
@@ -91,8 +102,6 @@ def _cell(value: Any, widest: int | None) -> str:
         if value is None
         else str(value)
     )
-    if widest and len(text) > widest:
-        text = f"{text[: widest - 18]}...{text[-15:]}"
     return text.translate(_CONTROLS)
 
 

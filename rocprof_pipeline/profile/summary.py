@@ -78,7 +78,8 @@ def _events(title: str, events: pl.LazyFrame, name: str, top: int) -> Section:
         stats = statistics.copy_stats(events, [name]).collect()
     else:
         stats = statistics.duration_stats(events, [name]).collect()
-    stats = stats.with_columns(label=cut(pl.col(name)))
+    shown = labelled(stats.head(top), name)["label"]
+    stats = stats.with_columns(label=shown.extend_constant(None, stats.height - len(shown)))
     table = stats.select(pl.col("label").alias(name), *_STATS, pl.col("^(total_bytes|gb_per_s)$"))
     if name == "path":  # Ranges nest, so their times have no total.
         return ranking(

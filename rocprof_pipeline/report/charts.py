@@ -17,8 +17,8 @@ TIME_BINS = 160
 MOST_LANES = 24
 MOST_POINTS = 2000
 BLUE, ORANGE, GREY = "#3b6fb6", "#d9822b", "#9aa0a6"
-LABEL_AXIS = alt.Axis(title=None, labelLimit=320)
-KERNEL_LEGEND = alt.Legend(title=None, labelLimit=320, symbolOpacity=1)
+LABEL_AXIS = alt.Axis(title=None, labelLimit=400)
+KERNEL_LEGEND = alt.Legend(title=None, labelLimit=400, symbolOpacity=1)
 
 
 def layered(*layers: "alt.Chart") -> "alt.LayerChart":

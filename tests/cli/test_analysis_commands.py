@@ -31,7 +31,7 @@ def runs(tmp_path_factory):
         ("captures/rocpd/mi300x-7.1.0-hip", ["hipMemset: the longest call of 151 took 99%"]),
         ("cases/agent-labels/csv-15-columns", ["Dispatches: 2", "--kernel-trace", "SQ_WAVES"]),
         ("cases/cut-csv-line/in-name", ["PARTIAL", "data_loss"]),
-        ("cases/long-and-quoted-names/csv", ["tile #1", "tile #2"]),
+        ("cases/long-and-quoted-names/csv", ["tile<998>", "tile<999>"]),
         ("captures/v3-csv/gfx1151-llm-prefill", ["mul_mat_q<(ggml_type)12, "]),
         ("cases/formula-and-markup-names", ["<script>document.title='x'</script>", "../up/one"]),
     ],

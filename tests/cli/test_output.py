@@ -1,4 +1,7 @@
 import json
+import os
+import sys
+import tty
 
 import polars as pl
 import pytest
@@ -33,3 +36,23 @@ def test_nothing_is_overwritten_without_force(tmp_path):
     assert claim(tmp_path, force=True) == tmp_path
     with pytest.raises(rp.ProfilerError, match="--force"):
         claim(tmp_path, force=False)
+
+
+@pytest.mark.parametrize("format", Format)
+def test_no_control_character_reaches_a_terminal(monkeypatch, format):
+    name = "a\x1b[2J\x9b1m\x7f\x07\r\u202eb"
+    reading, writing = os.openpty()
+    tty.setraw(writing)
+    with (
+        os.fdopen(writing, "w", encoding="utf-8") as terminal,
+        os.fdopen(reading, "rb", 0) as screen,
+    ):
+        monkeypatch.setattr(sys, "stdout", terminal)
+        show(pl.DataFrame({"kernel_name": [name], name: [[name]]}), format)
+        print("end", flush=True)
+        shown = b""
+        while not shown.endswith(b"end\n"):
+            shown += screen.read(4096)
+    assert shown.decode().replace("\n", "").isprintable()
+    if format == Format.json:
+        assert json.loads(shown[:-4]) == [{"kernel_name": name, name: [name]}]
