@@ -12,7 +12,7 @@ class Definition:
 
     Only the library has the rest. `alternatives` give the same figure from other counters.
     `estimate` says why a formula is not exact. `outdated` are formulas that profilers have used
-    and that are wrong for this GPU. `void` says why a capture that has only those gives null.
+    and that are wrong for this GPU.
     """
 
     name: str
@@ -26,4 +26,3 @@ class Definition:
     alternatives: tuple["Definition", ...] = ()
     estimate: str = ""
     outdated: tuple[str, ...] = ()
-    void: str = ""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
-from rocprof_pipeline.counters.blocks import family_of
+from rocprof_pipeline.counters.gpus import family_of
 from rocprof_pipeline.metrics import library
 from rocprof_pipeline.metrics.definition import Definition
 from rocprof_pipeline.tables.errors import ProfilerError
@@ -31,8 +31,8 @@ class Definitions:
         """With no architecture, the names that mean the same wherever they are defined."""
         if architecture is None:
             return self._unambiguous
-        key = family_of(architecture) if self.by_family else architecture
-        return self.specific.get(key or "", self.general)
+        family = family_of(architecture) if self.by_family else None
+        return self.specific.get(family.name if family else architecture, self.general)
 
     def architectures_with(self, name: str) -> list[str]:
         return [architecture for architecture, known in self.specific.items() if name in known]
@@ -64,7 +64,7 @@ def load(source: DefinitionSource) -> Definitions:
 
 @cache
 def builtin() -> Definitions:
-    return Definitions(*library.read(), by_family=True)
+    return Definitions(library.Families(), library.of_family(None), by_family=True)
 
 
 def installed() -> Definitions:

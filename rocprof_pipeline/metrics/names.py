@@ -46,16 +46,16 @@ class Names:
         self.stored = stored or {}
         self._builtin = definitions.builtin().on(agent.architecture)
         self.collected = self._collectable() if collected is None else collected
-        self._choice = Choice(self._builtin, self.stored, self.collected)
+        self.choice = Choice(agent, self._builtin, self.stored, self.collected)
         self._sets = (*user, definitions.builtin())
 
     def find(self, name: str) -> Definition | None:
         for known in self.user:
             if found := known.get(name):
                 return self._annotated(found)
-        if name in self.stored and not self._choice.overrules(name):
+        if name in self.stored and not self.choice.overrules(name):
             return self._annotated(self.stored[name])
-        if found := self._choice.find(name):
+        if found := self.choice.find(name):
             return found
         if self.is_constant(name) or name in DISPATCH_COLUMNS:
             return None
@@ -66,10 +66,6 @@ class Names:
             return Definition(name, BY_RULE, f"reduce({base},{how})")
         block = block_of(name.partition("[")[0], self.agent.architecture)
         return Definition(name, BY_NAME, block=block) if block else None
-
-    def ignores_stored(self, name: str) -> bool:
-        """Whether the profiler's value of this metric must not be used."""
-        return self._choice.ignores_stored(name)
 
     def _collectable(self) -> set[str]:
         installed = definitions.installed().on(self.agent.architecture)

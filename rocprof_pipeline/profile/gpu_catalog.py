@@ -10,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from rocprof_pipeline.counters.gpus import properties_of
+from rocprof_pipeline.counters.gpus import is_name, properties_of
 from rocprof_pipeline.counters.layouts import REPEAT
 from rocprof_pipeline.metrics.catalog import Catalog
 from rocprof_pipeline.metrics.definitions import installed
@@ -163,7 +163,7 @@ class CounterCatalog:
 def catalog(gpu: Gpu, *, definitions: UserDefinitions = None) -> CounterCatalog:
     """The counters and metrics of a GPU, which need not be present.
 
-    `gpu` is a product (mi100, mi210, mi250x, mi300a, mi300x, mi350x), an architecture, a dict of
+    `gpu` is a product such as mi325x, mi355x or rx7900xtx, an architecture, a dict of
     the driver's properties, or a file that describes it, such as a capture's agent_info.csv.
     `definitions` is as for `scan`.
 
@@ -171,14 +171,14 @@ def catalog(gpu: Gpu, *, definitions: UserDefinitions = None) -> CounterCatalog:
     >>> rp.catalog("gfx90a").search("L2CacheHit").collect()["inputs"][0].to_list()
     ['TCC_HIT', 'TCC_MISS']
     """
-    user = options_of(definitions, False, "zero").definitions
+    user = options_of(definitions, False, "null").definitions
     return CounterCatalog(Catalog(Agent.of(gpu_properties(gpu)), user))
 
 
 def gpu_properties(gpu: Gpu) -> Mapping[str, Any]:
     if isinstance(gpu, Mapping):
         properties = gpu
-    elif isinstance(gpu, str) and gpu.strip().isalnum() and not Path(gpu).is_file():
+    elif isinstance(gpu, str) and is_name(gpu):
         properties = properties_of(gpu)
     elif isinstance(gpu, str | os.PathLike):
         from rocprof_pipeline.readers.topology import agent_properties

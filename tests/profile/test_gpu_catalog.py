@@ -49,7 +49,7 @@ def test_searching():
 
 
 def test_without_a_topology_there_are_names_but_no_extents():
-    entry = entries(rp.catalog("gfx1100"), "SQ_WAVES")["SQ_WAVES"]
+    entry = entries(rp.catalog("gfx1101"), "SQ_WAVES")["SQ_WAVES"]
     assert (entry["block"], entry["instances"]) == ("SQ", None)
 
 

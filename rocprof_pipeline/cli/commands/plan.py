@@ -33,6 +33,7 @@ def run(
     """Pack counters and metrics into the fewest passes, with no GPU."""
     from rocprof_pipeline.planning.requests import read_request
     from rocprof_pipeline.profile.gpu_catalog import catalog
+    from rocprof_pipeline.readers.scratch import written
 
     jobs = read_request(request) if request else []
     requested = [name for job in jobs for group in job.groups for name in group]
@@ -40,7 +41,8 @@ def run(
     plan = catalog(gpu, definitions=definitions).plan(*given, *requested)
     if output:
         text = plan.request(format=output.suffix.lstrip("."))
-        claim(output, force).write_text(text, encoding="utf-8")
+        with written(claim(output, force)) as file:
+            file.write(text.encode())
     say(f"note: this is for {gpu}; --gpu chooses the GPU")
     if plan.split:
         say(f"note: no single pass has all the inputs of {', '.join(plan.split)}")

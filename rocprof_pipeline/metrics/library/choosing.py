@@ -2,13 +2,17 @@
 
 import math
 import operator
+import re
 import zlib
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
+from functools import cached_property
 
 from rocprof_pipeline.kernels.opcodes import Op
 from rocprof_pipeline.metrics.definition import Definition
-from rocprof_pipeline.metrics.syntax import REDUCTIONS, Expression, accumulated, parse
+from rocprof_pipeline.metrics.library import counter_of
+from rocprof_pipeline.metrics.syntax import Expression, accumulated, parse
+from rocprof_pipeline.tables.agents import Agent
 from rocprof_pipeline.tables.errors import ProfilerError
 
 _ARITHMETIC = {
@@ -24,54 +28,68 @@ class Choice:
 
     def __init__(
         self,
+        agent: Agent,
         library: Mapping[str, Definition],
         stored: Mapping[str, Definition],
         collected: Collection[str],
     ) -> None:
-        self._library, self._stored, self._collected = library, stored, collected
+        self._agent, self._library = agent, library
+        self._stored, self._collected = stored, collected
         self._chosen: dict[str, Definition] = {}
 
     def find(self, name: str) -> Definition | None:
+        """With the first formula that the capture can serve, and an exact one before an estimate."""
         found = self._library.get(name)
-        if not (found and self._collected and (found.alternatives or found.outdated)):
+        if not (found and found.alternatives and self._collected):
             return found
         if name not in self._chosen:
-            self._chosen[name] = self._choose(found)
+            ways = sorted((found, *found.alternatives), key=lambda way: bool(way.estimate))
+            self._chosen[name] = next((w for w in ways if self._can_compute(w.formula)), found)
         return self._chosen[name]
 
     def overrules(self, name: str) -> bool:
         """Whether the capture's formula for `name` is wrong, or of no use where ours is."""
-        ours, chosen = self._library.get(name), self.find(name)
-        is_other = ours and chosen and chosen.formula != ours.formula
-        return self._states_outdated(name) or bool(is_other and name not in self._collected)
+        is_other = self.find(name) is not self._library.get(name)
+        return name in self._wrong or (is_other and name not in self._collected)
 
-    def ignores_stored(self, name: str) -> bool:
-        """Whether the profiler's value is outdated, or may be so and is not needed."""
-        found = self._library.get(name)
-        if not (found and found.outdated):
+    @cached_property
+    def outdated(self) -> set[str]:
+        """The metrics that the profiler worked out by a wrong formula, or from such a metric."""
+        users = defaultdict(list)
+        for name, stated in self._stored.items() if self._wrong else ():
+            for word in re.findall(r"\w+", stated.formula or ""):
+                users[word].append(name)
+        found, pending = set(), list(self._wrong)
+        while pending:
+            found.add(name := pending.pop())
+            pending += users.pop(name, [])
+        return found
+
+    def doubted(self, name: str) -> tuple[str, ...]:
+        """The wrong formulas that a stored value can come from, as the capture does not say."""
+        stated, ours = self._stored.get(name), self._library.get(name)
+        if stated and stated.formula in self._library:  # Just another name for a metric.
+            stated = self._stored.get(stated.formula or "")
+        return ours.outdated if ours and not stated else ()
+
+    def has_only_outdated(self, name: str) -> bool:
+        """Whether the capture was meant to give this metric, but by a formula that is wrong."""
+        if name in self._collected:
+            return name in self.outdated
+        ours = self.find(name)
+        if ours is None or not any(map(self._can_compute, ours.outdated)):
             return False
-        if name in self._stored:
-            return self._states_outdated(name)
-        return any(self._can_compute(way.formula) for way in _ways(found) if not way.estimate)
+        return not self._can_compute(ours.formula)
 
-    def _choose(self, found: Definition) -> Definition:
-        for way in sorted(_ways(found), key=lambda way: bool(way.estimate)):
-            if self._can_compute(way.formula):
-                return way
-        if found.name in self._collected:
-            is_void = self._states_outdated(found.name)
-        else:
-            is_void = any(map(self._can_compute, found.outdated))
-        if not is_void:
-            return found
-        wanted = ", ".join(dict.fromkeys(self._counters(found.formula)))
-        reason = f"the capture has only what an outdated formula of {found.name} takes or gives"
-        return replace(found, void=f"{reason}, which is wrong for this GPU; collect {wanted}")
-
-    def _states_outdated(self, name: str) -> bool:
-        ours, stated = self._library.get(name), self._stored.get(name)
-        formulas = ours.outdated if ours else ()
-        return bool(stated) and any(_same(stated.formula or "", old) for old in formulas)
+    @cached_property
+    def _wrong(self) -> set[str]:
+        return {
+            name
+            for name, stated in self._stored.items()
+            if (ours := self._library.get(name))
+            and any(self._same(stated.formula, old) for old in ours.outdated)
+            and not self._same(stated.formula, ours.formula)  # It can be right on this one GPU.
+        }
 
     def _can_compute(self, formula: str | None) -> bool:
         """Constants count as known, but a formula of nothing else is no way to a figure."""
@@ -79,43 +97,34 @@ class Choice:
         return bool(names) and all(map(self._has, names))
 
     def _has(self, name: str) -> bool:
-        if name in self._collected:
-            return not self._states_outdated(name)
+        if name in self._collected and name not in self.outdated:
+            return True
         if (found := self.find(name)) and found.formula:
             return self._can_compute(found.formula)
-        counter = _counter_of(name)
-        return not {counter, f"{counter}_sum", f"{counter}[0]"}.isdisjoint(self._collected)
+        forms = (counter_of(name), f"{counter_of(name)}_sum", f"{counter_of(name)}[0]")
+        return any(form in self._collected for form in forms)
 
-    def _counters(self, formula: str | None) -> Iterator[str]:
-        for name in parse(formula or "").names():
+    def _counters(self, formula: str) -> Iterator[str]:
+        for name in parse(formula).names():
             if (found := self._library.get(name)) and found.formula:
                 yield from self._counters(found.formula)
-            elif (accumulated(name) or _counter_of(name)) in self._library:
-                yield _counter_of(name)
+            elif (accumulated(name) or counter_of(name)) in self._library:
+                yield name
 
+    def _same(self, *formulas: str | None) -> bool:
+        """Formulas can be equal however they are written, so they are tried on some numbers."""
+        try:
+            return math.isclose(*(self._tried(parse(formula or "")) for formula in formulas))
+        except (ProfilerError, ArithmeticError, RecursionError):  # Then it is none that we know.
+            return False
 
-def _ways(found: Definition) -> tuple[Definition, ...]:
-    return (found, *found.alternatives)
-
-
-def _counter_of(name: str) -> str:
-    base, _, how = name.rpartition("_")
-    return base if how in REDUCTIONS else name
-
-
-def _same(stated: str, known: str) -> bool:
-    """Formulas can be equal however they are written, so they are tried on arbitrary numbers."""
-    try:
-        return math.isclose(_tried(parse(stated)), _tried(parse(known)))
-    except (ProfilerError, ArithmeticError, RecursionError):  # Then it is none that we know.
-        return False
-
-
-def _tried(part: Expression) -> float:
-    if part.kind == "number":
-        return float(part.detail)
-    if part.kind == "apply":
-        return float(_ARITHMETIC[part.detail](*map(_tried, part.operands)))
-    if part.kind == "reduce" and part.operands[0].kind == "name" and not part.detail[1]:
-        return zlib.crc32(f"{part.operands[0].detail}_{part.detail[0]}".encode())
-    return zlib.crc32(part.detail.encode()) if part.kind == "name" else math.nan
+    def _tried(self, part: Expression) -> float:
+        if part.kind == "number":
+            return float(part.detail)
+        if part.kind == "apply":
+            return float(_ARITHMETIC[part.detail](*map(self._tried, part.operands)))
+        if part.kind == "name":
+            return self._agent.properties.get(part.detail) or zlib.crc32(part.detail.encode())
+        if part.kind == "reduce" and part.operands[0].kind == "name" and not part.detail[1]:
+            return zlib.crc32(f"{part.operands[0].detail}_{part.detail[0]}".encode())
+        return math.nan
