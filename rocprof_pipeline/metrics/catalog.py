@@ -17,6 +17,10 @@ from rocprof_pipeline.metrics.syntax import Expression, parse
 from rocprof_pipeline.metrics.values import UNCOUNTED, Value
 from rocprof_pipeline.tables.agents import Agent
 from rocprof_pipeline.tables.errors import ProfilerError
+from rocprof_pipeline.tables.status import Status
+
+# Formulas can be compared without the true extents, as long as there are several instances.
+_SOME_INSTANCES: Dimensions = (("instance", 3),)
 
 
 class Catalog(Names):
@@ -46,8 +50,9 @@ class Catalog(Names):
         for name in sorted(value.facts.missing):
             raise self.unknown(name)
         for message, status in sorted(value.facts.faults):
-            raise ProfilerError(message, status)
-        return None if value.spread else value.dimensions
+            if status != Status.AGENT_NOT_FOUND:
+                raise ProfilerError(message, status)
+        return None if value.spread or not value.usable else value.dimensions
 
     def adds_up(self, name: str) -> bool:
         return additivity.adds_up(self, Expression("name", name))
@@ -65,9 +70,9 @@ class Catalog(Names):
             self._redefined[name] = bool(self.user) and self._differs_from_default(name)
         return self._redefined[name]
 
-    def _on_hardware(self, formula: str) -> Value:
+    def _on_hardware(self, formula: str, unknown: Dimensions | None = None) -> Value:
         expression = Expression("name", formula) if self.find(formula) else parse(formula)
-        return Binder(self, _Hardware(self)).bind(formula, expression)
+        return Binder(self, _Hardware(self, unknown)).bind(formula, expression)
 
     @cached_property
     def _default(self) -> "Catalog":
@@ -79,25 +84,29 @@ class Catalog(Names):
             self.text_of(each) == self._default.text_of(each) for each in used
         ):
             return False
-        mine, default = self._on_hardware(name), self._default._on_hardware(name)
+        mine, default = (each._on_hardware(name, _SOME_INSTANCES) for each in (self, self._default))
         if mine.usable and default.usable:
             return not _agree(mine.total, default.total)
         return name in self.stored or default.usable
 
 
 class _Hardware:
-    """Inputs as the agent itself would deliver them: every counter, with every instance."""
+    """Inputs as the agent itself would deliver them: every counter, with every instance.
+
+    `unknown` stands in for dimensions that the topology does not tell.
+    """
 
     passes = (0,)
 
-    def __init__(self, names: Names) -> None:
-        self.names = names
+    def __init__(self, names: Names, unknown: Dimensions | None) -> None:
+        self.names, self.unknown = names, unknown
 
     def read(self, name: str, pass_id: int) -> Value | None:
         found = self.names.find(name)
         if found is None or found.formula:
             return None
         dimensions = () if "[" in name else blocks.dimensions(self.names.agent, found.block or "")
+        dimensions = self.unknown if dimensions is None else dimensions
         if dimensions is None:
             return Value(tree.samples(Span(name, 1)), spread=UNCOUNTED)
         return Value(tree.samples(Span(name, tree.size_of(dimensions), dimensions)))

@@ -112,7 +112,7 @@ def test_without_an_architecture_only_unambiguous_names_are_known():
     known = builtin().on(None)
     assert "MfmaUtil" in known
     assert "FETCH_SIZE" not in known
-    assert builtin().architectures_with("L0CacheHit") == ["gfx12"]
+    assert builtin().architectures_with("L0CacheHit") == ["gfx115x", "gfx12", "gfx1250"]
 
 
 @pytest.mark.parametrize(

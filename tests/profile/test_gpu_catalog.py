@@ -45,7 +45,7 @@ def test_searching():
     assert list(entries(catalog, "BANK", "conflicts", block="sq")) == ["SQ_LDS_BANK_CONFLICT"]
     assert next(iter(entries(catalog, "flops"))) == "flops"
     assert entries(catalog, "TCC_HIT_max")["TCC_HIT_max"]["formula"] == "reduce(TCC_HIT,max)"
-    assert entries(catalog, "(") == {}
+    assert entries(catalog, "[") == {}
 
 
 def test_without_a_topology_there_are_names_but_no_extents():
