@@ -16,6 +16,7 @@ from rocprof_pipeline.tables.status import Status
 STORED = "the capture"
 BY_RULE = "the rule for _sum, _avr, _min and _max"
 BY_NAME = "the form of its name"
+_REDUCED = {"sum": "sum", "avr": "mean", "min": "least", "max": "greatest"}
 
 # Operations in one metric, with each metric that it uses counted once.
 MAX_OPERATIONS = 50_000
@@ -63,7 +64,8 @@ class Names:
             return found
         base, _, how = name.rpartition("_")
         if base and how in REDUCTIONS:
-            return Definition(name, BY_RULE, f"reduce({base},{how})")
+            text = f"The {_REDUCED[how]} of {base} over its instances"
+            return Definition(name, BY_RULE, f"reduce({base},{how})", description=text)
         block = block_of(name.partition("[")[0], self.agent.architecture)
         return Definition(name, BY_NAME, block=block) if block else None
 
@@ -72,12 +74,13 @@ class Names:
         return {name for name, found in installed.items() if found.block}
 
     def _annotated(self, found: Definition) -> Definition:
-        """AMD's files and captures state no units, so these come from the library's namesake."""
+        """The library's namesake has what AMD's files and captures lack: units, and many texts."""
         namesake = self._builtin.get(found.name)
         if namesake is None:
             return found
         adds_up = namesake.adds_up if found.adds_up is None else found.adds_up
-        return replace(found, unit=found.unit or namesake.unit, adds_up=adds_up)
+        text = (found.origin != STORED and found.description) or namesake.description
+        return replace(found, unit=found.unit or namesake.unit, adds_up=adds_up, description=text)
 
     def lookup(self, name: str) -> Definition:
         found = self.find(name)

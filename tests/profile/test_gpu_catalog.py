@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 import rocprof_pipeline as rp
+from rocprof_pipeline.counters.gpus import families
 
 
 def entries(catalog, *words, **options):
@@ -81,3 +82,17 @@ def test_what_is_unknown(ask, status):
     with pytest.raises(rp.ProfilerError) as refusal:
         ask()
     assert refusal.value.status == status
+
+
+@pytest.mark.parametrize("gpu", [family.architectures[0] for family in families().values()])
+def test_every_entry_has_a_description(gpu):
+    found = rp.catalog(gpu).search().collect()
+    assert found.height > 50
+    assert found.filter(pl.col("description").fill_null("") == "")["name"].to_list() == []
+
+
+def test_so_it_has_where_amds_own_file_has_none(shared, tmp_path):
+    (tmp_path / "config.yaml").symlink_to(shared / "recent/counter_defs.yaml")
+    found = entries(rp.catalog("gfx1151", definitions=tmp_path / "config.yaml"), "SQ_WAIT_BARRIER")
+    assert found["SQ_WAIT_BARRIER"]["origin"] == "config.yaml"
+    assert "barriers" in found["SQ_WAIT_BARRIER"]["description"]
