@@ -63,10 +63,10 @@ def test_agent_labels(cases, form):
 def test_all_zero_counters(cases, form):
     source = cases / "all-zero-counters/all-zero" / form
     profile = rp.scan(source)
-    assert metric(profile, "GRBM_COUNT", "GPU_UTIL") == [(0, 0), (0, 0), (None, None)]
-    assert reported(profile, "all_counters_zero").height == 1
-    assert reported(profile, "division_by_zero")["count"].sum() == 2
-    assert metric(rp.scan(source, divide_by_zero="null"), "GPU_UTIL") == [None] * 3
+    assert metric(profile, "GRBM_COUNT", "GPU_UTIL") == [(None, None)] * 3
+    assert set(values(profile.samples, "dispatch_id", "value")) == {(1, 0), (2, 0)}
+    assert reported(profile)["code", "count"].rows() == [("all_counters_zero", 2)]
+    assert metric(rp.scan(source, divide_by_zero="zero"), "GPU_UTIL") == [0, 0, None]
 
 
 def test_honest_zero(cases):
@@ -87,7 +87,7 @@ def test_changed_formula(cases):
 
 @pytest.mark.parametrize(
     ("form", "expected", "doubtful"),
-    [("split", (-200, 68.75), True), ("also-together", (80, 77.5), False)],
+    [("split", (None, 68.75), True), ("also-together", (80, 77.5), False)],
 )
 def test_cross_pass_noise(cases, form, expected, doubtful):
     folder = cases / "cross-pass-noise"
@@ -95,6 +95,10 @@ def test_cross_pass_noise(cases, form, expected, doubtful):
     assert metric(profile, "X_WRITES_32B", "WRITE_SIZE") == [expected]
     assert reported(profile, "cross_pass").height == 2 * doubtful
     assert reported(profile)["code"].to_list() == ["negative_amount"] * doubtful
+    assert all("passes 1, 2" in text for text in reported(profile)["message"])
+    for by in (None, []):
+        (twice,) = values(profile.metrics(x="2*X_WRITES_32B", by=by), "x")
+        assert twice == (None if doubtful else 160)
 
 
 @forms("in-name", "in-last-number")
@@ -103,6 +107,7 @@ def test_cut_csv_line(cases, form):
     assert metric(profile, "SQ_WAVES")[2] is None
     assert sum(metric(profile, "SQ_WAVES")[:2]) == 192
     assert sum(metric(profile, "SQ_INSTS_VALU")) == 4700
+    assert metric(profile, "SQ_WAVES", "SQ_INSTS_VALU", by=[]) == [(192, 4700)]
     assert values(profile.dispatches, "duration_ns") == [20_000] * 3
     assert reported(profile, "cut_file")["source"].item().endswith("4100_counter_collection.csv")
     assert is_partial(profile)
@@ -171,6 +176,9 @@ def test_impossible_clock(cases, form):
     (times,) = values(profile.kernel_stats(), "median_ns", "mean_ns")
     assert times == approx((1_000_000, 862_857.14))
     assert reported(profile)["code", "count"].rows() == [("impossible_clock", 2)]
+    clocks = metric(profile, "clock_rate")
+    assert [place for place, mhz in enumerate(clocks, 1) if mhz is None] == [4, 5]
+    assert [mhz for mhz in clocks if mhz] == approx([2000] * 5, rel=0.05)
 
 
 @forms("json", "rocpd-arguments", "rocpd-kernel-name")
@@ -235,7 +243,8 @@ def test_markers_without_hip_trace(cases, form):
 @forms("json", "rocpd")
 def test_missing_instances(cases, form):
     profile = rp.scan(cases / "missing-instances" / form)
-    assert metric(profile, "FETCH_SIZE") == [1_048_576, 524_288]
+    assert metric(profile, "FETCH_SIZE") == [1_048_576, None]
+    assert metric(profile, "FETCH_SIZE", by="kernel_name") == [None]
     assert reported(profile, "missing_instances")["message"].str.contains("64 of 128").any()
     placed = profile.samples.group_by("dispatch_id").agg(pl.col("xcc", "instance").count())
     assert sorted(placed.collect().rows()) == [(1, 384, 384), (2, 0, 0)]

@@ -1,24 +1,20 @@
-"""Readings that cannot be right. Values are reported, and never changed."""
+"""What is wrong with the records of a run. Values are reported here, and never changed."""
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import polars as pl
 
 from rocprof_pipeline.assembly.columns import durations
 from rocprof_pipeline.assembly.placement import Doubt
 from rocprof_pipeline.assembly.process import OpenProcess
 from rocprof_pipeline.assembly.ranges import MAX_DEPTH
-from rocprof_pipeline.assembly.survey import WAVES, Cycles
-from rocprof_pipeline.counters.blocks import family_of
+from rocprof_pipeline.assembly.rows import published
+from rocprof_pipeline.assembly.survey import Cycles
+from rocprof_pipeline.counters import gpus, plausibility
+from rocprof_pipeline.counters.plausibility import Census
 from rocprof_pipeline.tables.diagnostics import Diagnostic
-
-# Counters start before the kernel's first timestamp and stop after its last: a real kernel of
-# 7 us implies 4.9 GHz. GPUs also boost a little beyond the clock that the driver states.
-COUNTING_OVERHEAD_NS = 100_000
-BOOST = 1.5
-FASTEST_CLOCK_MHZ = 4000
-MOST_XCCS = 8
 
 _CAUSES = ("values_cut", "counter_overwritten")
 
@@ -28,12 +24,14 @@ class ProcessChecks:
         self._process = process
         self._complete = False
         self._clocks: tuple[list[Cycles], list[Diagnostic]] = ([], [])
+        self._waves: list[Diagnostic] = []
 
     def read_all(self) -> None:
         if not self._complete:
             self._process.read()
             deque(self._process.rows("ranges", ()), maxlen=0)
             deque(self._process.dispatches(()), maxlen=0)
+            self._waves = _miscounted_waves(self._process)
             self._complete = True
 
     def diagnostics(self) -> Iterator[Diagnostic]:
@@ -43,7 +41,7 @@ class ProcessChecks:
         if noted != self._clocks[0]:
             self._clocks = noted, _impossible_clocks(process, noted)
         stated = [note for reading in process.seen() for note in list(reading.notes)]
-        yield from (*process.stated.diagnostics, *stated, *self._clocks[1])
+        yield from (*process.stated.diagnostics, *stated, *self._clocks[1], *self._waves)
         yield from _dispatch_doubts(process)
         yield from _placement_doubts(process, stated)
         if process.too_deep:
@@ -80,21 +78,50 @@ def _placement_doubts(process: OpenProcess, stated: list[Diagnostic]) -> Iterato
 
 
 def zero_counters(name: str, processes: Sequence[OpenProcess]) -> Iterator[Diagnostic]:
-    """Judged over the whole run, since one pass may rightly hold nothing but zeros."""
-    readings = [reader.reading for process in processes for reader in process.readers("samples")]
-    if not all(reading.done for reading in readings):
+    """Judged for each GPU, once all samples have been read. Counted in dispatches."""
+    readings = [(its, reader.reading) for its in processes for reader in its.readers("samples")]
+    if not all(reading.done for _, reading in readings):
         return
-    surveys = [reading.survey for reading in readings]
-    tallies = [tally for survey in surveys for tally in survey.tallies.values()]
-    collected = {counter for tally in tallies for counter in tally.example.layout.slots}
-    nonzero = set().union(*(survey.nonzero for survey in surveys))
-    if collected and not nonzero:
-        message = "every counter of the run is zero, although kernels ran"
-    elif nonzero <= WAVES and collected - WAVES and _on_radeon(processes[0]):
-        message = "every counter of the run is zero but the count of waves"
-    else:
-        return
-    yield Diagnostic("all_counters_zero", name, message, sum(its.dispatches for its in tallies))
+    by_gpu: dict[int, dict[OpenProcess, Census]] = defaultdict(lambda: defaultdict(Census))
+    dispatches: Counter[tuple[int, OpenProcess]] = Counter()
+    for process, reading in readings:
+        for source_id, seen in reading.survey.censuses.items():
+            census = by_gpu[process.agent_id(source_id)][process]
+            census.collected |= seen.collected
+            census.counting |= seen.counting
+        for (source_id, _, _), tally in reading.survey.tallies.items():
+            dispatches[process.agent_id(source_id), process] += tally.dispatches
+    for agent_id, censuses in by_gpu.items():
+        for process, census in censuses.items():
+            agent = process.agents.agent(agent_id)
+            if not (zero := plausibility.false_zeros(agent, census, censuses.values())):
+                continue
+            gpu = f"agent {agent_id}" if len(by_gpu) > 1 else "the GPU"
+            names = f"{plausibility.listed(zero)} read 0 in every dispatch"
+            code, message = (
+                ("counters_read_zero", f"{names} on {gpu}, which cannot be true")
+                if census.is_awake(agent)
+                else ("all_counters_zero", f"{gpu} did not count, although kernels ran: {names}")
+            )
+            yield Diagnostic(code, name, message, dispatches[agent_id, process])
+
+
+def _miscounted_waves(process: OpenProcess) -> list[Diagnostic]:
+    architectures = (process.agents.agent(i).architecture for i in process.used_agents())
+    if not any(gpus.has_fault(each, gpus.WAVES_MISCOUNTED) for each in architectures):
+        return []
+    columns = ["dispatch_key", "grid_size", "workgroup_size"]
+    frames = list(published("dispatches", columns, process, lambda _: {}, lambda _, keys: keys))
+    keys, *sizes = (column.to_numpy() for column in pl.concat(frames))
+    count = 0
+    for block in process.blocks(None, frozenset(plausibility.WAVES)):
+        agent = process.agents.agent(block.agent_id)
+        if counter := plausibility.waves_counter(agent, block):
+            rows = keys[:-1].searchsorted(block.dispatches)
+            waves = block.counter(counter).sum(axis=1)
+            count += int(plausibility.miscounted(agent, waves, *(s[rows] for s in sizes)).sum())
+    message = "the waves that were counted in a dispatch do not fit its grid"
+    return [Diagnostic("waves_miscounted", process.source, message, count)] if count else []
 
 
 def _impossible_clocks(process: OpenProcess, noted: list[Cycles]) -> list[Diagnostic]:
@@ -118,17 +145,10 @@ def _too_fast(
     process: OpenProcess, part: Cycles, ids: np.ndarray, times: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The IDs of the dispatches with more cycles than their time allows, and their clocks."""
-    gpu = process.agents.agent(process.agent_id(part.agent_id)).properties
+    agent = process.agents.agent(process.agent_id(part.agent_id))
     own_ids, cycles = (column.to_numpy() for column in part.rows.load())
     if part.summed:
-        cycles = cycles / gpu.get("num_xcc", MOST_XCCS)
-    top_ghz = (gpu.get("max_engine_clk_fcompute") or FASTEST_CLOCK_MHZ) / 1000
+        cycles = cycles / agent.properties.get("num_xcc", plausibility.MOST_XCCS)
     rows = ids.searchsorted(own_ids).clip(max=len(ids) - 1)
-    timed = (ids[rows] == own_ids) & (times[rows] > 0)
-    flagged = timed & (cycles > BOOST * top_ghz * (times[rows] + COUNTING_OVERHEAD_NS))
+    flagged = (ids[rows] == own_ids) & plausibility.too_many_cycles(agent, cycles, times[rows])
     return own_ids[flagged], cycles[flagged] / times[rows[flagged]]
-
-
-def _on_radeon(process: OpenProcess) -> bool:
-    architectures = (row["architecture"] for row in list(process.agents.rows.values()))
-    return any((family_of(name) or "").startswith("gfx1") for name in architectures)

@@ -1,5 +1,6 @@
 """What is noted of each block as it passes, so that checks need not read the samples again."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,11 +8,8 @@ import polars as pl
 
 from rocprof_pipeline.assembly.holding import HeldFrame
 from rocprof_pipeline.counters.layouts import Block, Layout
+from rocprof_pipeline.counters.plausibility import CLOCKS, Census
 
-# Counters of GPU clock cycles. The first that a layout has is set against the duration.
-CLOCKS = ("GRBM_GUI_ACTIVE", "GRBM_COUNT")
-# In RDNA's default power state, these alone still count.
-WAVES = frozenset({"SQ_WAVES", "SQ_WAVES_sum", "Wavefronts"})
 _EXAMPLE_ROWS = 8
 
 
@@ -38,7 +36,7 @@ class Cycles:
 class Survey:
     def __init__(self, budget: float) -> None:
         self.tallies: dict[tuple[int, int, Layout], Tally] = {}
-        self.nonzero: set[str] = set()
+        self.censuses: dict[int, Census] = defaultdict(Census)
         self.cycles: list[Cycles] = []
         self._budget = budget
 
@@ -48,15 +46,8 @@ class Survey:
             first = np.arange(min(_EXAMPLE_ROWS, len(block.dispatches)))
             tally = self.tallies[key] = Tally(block.rows(first))
         tally.dispatches += len(block.dispatches)
-        self._note_nonzero(block)
+        self.censuses[block.agent_id].add(block)
         self._note_cycles(block)
-
-    def _note_nonzero(self, block: Block) -> None:
-        for name in block.layout.slots:
-            if not self.nonzero <= WAVES:
-                return  # One counter that counts is enough.
-            if (np.abs(block.counter(name)) > 0).any():
-                self.nonzero.add(name)
 
     def _note_cycles(self, block: Block) -> None:
         clocks = [span for span in block.layout.spans if span.counter in CLOCKS and span.count]

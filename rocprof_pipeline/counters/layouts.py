@@ -103,6 +103,15 @@ class Block:
         slots = self.layout.slots[counter]
         return self.counter(counter)[:, 0] if slots.stop - slots.start == 1 else None
 
+    def nonzero(self, counters: Collection[str], rows: int) -> set[str]:
+        """Those of `counters` that are above 0 somewhere in the first `rows`."""
+        seen = np.zeros(self.parts[0].shape[1], bool)
+        for part in self.parts:
+            seen |= (part[: max(rows, 0)] > 0).any(axis=0)
+            rows -= len(part)
+        seen = seen if self.order is None else seen[self.order]
+        return {name for name in counters if seen[self.layout.slots[name]].any()}
+
     def rows(self, chosen: slice | NDArray[np.bool_] | NDArray[np.int64]) -> "Block":
         dispatches, data = self.dispatches[chosen], self.data[chosen]
         sums = None

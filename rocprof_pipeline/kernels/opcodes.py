@@ -35,6 +35,6 @@ class Op(IntEnum):
 
 # A step is (op, target, size, a, b, c). A register is named by its offset in a row of scratch. In
 # a move, `a` is where the source starts, `b` where its index list starts, or ADJACENT, and `c` is
-# `inner`; a seventh field is the size of the source.
+# `inner`; a seventh field is the size of the source, or 0 where that is the samples.
 STEP_FIELDS = 7
 ADJACENT = -1

@@ -2,7 +2,8 @@
 
 Rows are taken a tile at a time. A register holds one intermediate result for all rows of the tile,
 so that the cost of choosing a step is spread over them and its loop runs on vector registers.
-NaN is an absent value: arithmetic passes it on, and reductions pass over it.
+NaN is an absent value, and arithmetic passes it on. So does a reduction of samples, which is
+incomplete without it. A reduction of results, such as of quotients by idle units, passes over it.
 """
 
 import numpy as np
@@ -49,8 +50,10 @@ def _greatest(values: Reals, sign: float) -> float:
 
 
 @scanning_kernel
-def _reduce(op: int, values: Reals) -> float:
+def _reduce(op: int, values: Reals, whole: bool) -> float:
     total = _sum(values)
+    if total != total and whole:
+        return np.nan
     if total == total and op <= Op.AVR:
         return total if op == Op.SUM else total / len(values)
     if total == total:
@@ -85,7 +88,7 @@ def _move(step: Integers, indexes: Integers, source: Reals, target: Reals, spare
             target[i] = source[i]
     if op != Op.COPY:
         for i in range(size):
-            target[i] = _reduce(op, source[i * inner : (i + 1) * inner])
+            target[i] = _reduce(op, source[i * inner : (i + 1) * inner], step[6] == 0)
 
 
 @scanning_kernel

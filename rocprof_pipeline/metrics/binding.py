@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Protocol
 
-from rocprof_pipeline.metrics import tree, values
+from rocprof_pipeline.counters.plausibility import CLOCKS
+from rocprof_pipeline.kernels.opcodes import Op
+from rocprof_pipeline.metrics import definitions, tree, values
 from rocprof_pipeline.metrics.definition import Definition
 from rocprof_pipeline.metrics.names import (
     DISPATCH_COLUMNS,
@@ -20,7 +22,7 @@ from rocprof_pipeline.metrics.names import (
 from rocprof_pipeline.metrics.recursion import Call, result_of
 from rocprof_pipeline.metrics.syntax import REDUCTIONS, Expression
 from rocprof_pipeline.metrics.tree import Node
-from rocprof_pipeline.metrics.values import NO_VALUE, Check, Value
+from rocprof_pipeline.metrics.values import AS_CYCLES, AS_DIVISOR, NO_VALUE, Check, Value
 from rocprof_pipeline.tables.errors import ProfilerError
 from rocprof_pipeline.tables.status import Status
 
@@ -42,10 +44,13 @@ class Inputs(Protocol):
 
 
 class Binder:
-    """`labels` names the reductions and inputs that it has bound, for `explain`."""
+    """`labels` names the reductions and inputs that it has bound, for `explain`.
 
-    def __init__(self, names: Names, inputs: Inputs) -> None:
-        self.names, self.inputs = names, inputs
+    With `zero_quotients`, x/0 is 0, whatever made the divisor 0.
+    """
+
+    def __init__(self, names: Names, inputs: Inputs, zero_quotients: bool = False) -> None:
+        self.names, self.inputs, self._zero_quotients = names, inputs, zero_quotients
         self.labels: dict[Node, str] = {}
         self._bound: dict[tuple[str, Passes], Value] = {}
         self._title = ""
@@ -85,17 +90,22 @@ class Binder:
             operands.append((yield self._expression(operand, passes)))
         metric = next(reversed(self._open), self._title)
         if kind == "apply":
-            return values.attempt(metric, partial(values.apply, detail, *operands), *operands)
+            value = values.attempt(metric, partial(values.apply, detail, *operands), *operands)
+            by_zero = any(cause.spares == AS_DIVISOR for cause in operands[1].facts.spoilt)
+            is_zero = by_zero and detail == Op.DIVIDE and self._zero_quotients
+            return value.used(AS_DIVISOR) if is_zero else value
         if kind == "select":
             return values.attempt(metric, partial(values.select, operands[0], detail), *operands)
         how, removed = detail
-        reduction = partial(values.reduce, REDUCTIONS[how], operands[0], removed)
-        value = values.attempt(metric, reduction, *operands)
         inner = expression.operands[0]
-        label = f"reduce({inner.detail},{how})" if inner.kind == "name" else f"a {how} in {metric}"
+        name = inner.detail if inner.kind == "name" else None
+        label = f"reduce({name},{how})" if name else f"a {how} in {metric}"
+        unknown = values.only_sums(label, AS_CYCLES if name in CLOCKS and how == "max" else "")
+        reduction = partial(values.reduce, REDUCTIONS[how], removed, unknown, *operands)
+        value = values.attempt(metric, reduction, *operands)
         self.labels.setdefault(value.node, label)
-        if inner.kind == "name" and removed is None:
-            return self._or_stored_reduction(value, f"{inner.detail}_{how}", passes)
+        if name and removed is None:
+            return self._or_stored_reduction(value.used(how), f"{name}_{how}", passes)
         return value
 
     def _or_stored_reduction(self, value: Value, name: str, passes: Passes) -> Value:
@@ -122,22 +132,23 @@ class Binder:
             if not any(_doubts(ways[-1])):
                 return ways[-1]
         computed = yield self._computed(definition, passes, stored is not None)
+        if stored is not None and stored.facts.redefined:
+            lacking = frozenset(() if computed.usable else {name})
+            stored, computed = None, computed.with_facts(redefined=lacking)
         if stored is None:
             return _soundest([*ways, computed])
-        if stored.facts.redefined:
-            stored = stored.with_facts(wanted=computed.facts.missing)
-        elif definition.unit == "%" and self._can_judge(name, computed):
-            check = Check(name, stored.total, computed.total, estimated=True)
-            stored = stored.with_facts(checks=frozenset({check}))
-        if stored.facts.redefined or any(_doubts(computed)):
+        both = stored.total, computed.total
+        if definition.unit == "%" and self._can_judge(name, computed):
+            stored = stored.with_facts(checks=frozenset({Check("estimated", name, both)}))
+        if any(_doubts(computed)):
             return _soundest([*ways, stored, computed])
         if not self.inputs.comparable(name):
-            return stored
-        return computed.with_facts(checks=frozenset({Check(name, stored.total, computed.total)}))
+            return _soundest([stored, computed]) if stored.facts.spoilt else stored
+        return computed.with_facts(checks=frozenset({Check("recomputed", name, both)}))
 
     def _can_judge(self, name: str, value: Value) -> bool:
         """Whether `value` is an estimate from the very readings that gave the stored `name`."""
-        is_sound = value.usable and len(value.facts.passes) == 1 and not value.facts.redefined
+        is_sound = value.usable and len(value.facts.passes) == 1 and not value.facts.spoilt
         return is_sound and value.facts.estimated and self.inputs.comparable(name)
 
     def _computed(self, definition: Definition, passes: Passes, is_stored: bool) -> Call[Value]:
@@ -157,14 +168,33 @@ class Binder:
         self._open[name] = None
         value = yield self._expression(formula, passes)
         del self._open[name]
+        return self._judged(name, formula, value) if value.usable else value
+
+    def _judged(self, name: str, formula: Expression, value: Value) -> Value:
+        """With what follows from its being a defined metric, and not any formula."""
+        if formula.kind != "apply":
+            return value
+        # XCCs start and stop together, so the mean of their cycles is close to the most.
+        is_built_in = name in definitions.builtin().on(self.names.agent.architecture)
+        if is_built_in and any(cause.spares == AS_CYCLES for cause in value.facts.spoilt):
+            value = value.used(AS_CYCLES).with_facts(estimated=True)
+        if name == "clock_rate":
+            value = value.with_facts(checks=frozenset({Check("clock", name, (value.total,))}))
+        is_mixed = len(value.facts.passes) > 1 or not self.inputs.comparable(name)
+        if is_mixed and "-" in self.names.text_of(name):
+            value = value.with_facts(checks=frozenset({Check("not negative", name, (value.node,))}))
         return value
 
     def _read(self, name: str, passes: Passes) -> Value | None:
+        """From the first pass in which it is sound, or else the first that has it."""
+        spoilt = None
         for pass_id in passes:
             if value := self.inputs.read(name, pass_id):
                 self.labels.setdefault(value.node, name)
-                return value
-        return None
+                if not value.facts.spoilt:
+                    return value
+                spoilt = spoilt or value
+        return spoilt
 
     def _undefined(self, name: str, passes: Passes) -> Value:
         if name in DISPATCH_COLUMNS:
@@ -192,7 +222,7 @@ def _doubts(value: Value) -> tuple[bool, ...]:
     several_passes = len(facts.passes) > 1
     return (
         not value.usable,
-        bool(facts.redefined),
+        bool(facts.spoilt),
         facts.estimated,
         several_passes,
         bool(facts.rates),

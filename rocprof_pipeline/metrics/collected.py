@@ -8,7 +8,10 @@ from rocprof_pipeline.metrics import tree
 from rocprof_pipeline.metrics.catalog import Catalog
 from rocprof_pipeline.metrics.syntax import accumulated
 from rocprof_pipeline.metrics.tree import Node
-from rocprof_pipeline.metrics.values import Facts, Value
+from rocprof_pipeline.metrics.values import Facts, Spoilt, Value
+
+# Counters and stored metrics that are known to be wrong: each one's pass, name and cause.
+SpoiltInputs = frozenset[tuple[int, str, Spoilt]]
 
 
 def in_pass(name: str, pass_id: int) -> str:
@@ -23,8 +26,14 @@ class CollectedInputs:
     """
 
     def __init__(
-        self, catalog: Catalog, layouts: Mapping[int, Layout], joined: bool, merged: bool
+        self,
+        catalog: Catalog,
+        layouts: Mapping[int, Layout],
+        joined: bool,
+        merged: bool,
+        spoilt: SpoiltInputs = frozenset(),
     ) -> None:
+        self._spoilt = spoilt
         self.passes = tuple(layouts)
         self._catalog, self._joined, self._merged = catalog, joined, merged
         self._spans = {
@@ -39,6 +48,7 @@ class CollectedInputs:
         node = tree.samples(replace(span, counter=self._named(span.counter, pass_id)))
         facts = Facts(
             passes=frozenset({pass_id}),
+            spoilt=frozenset(why for *its, why in self._spoilt if its == [pass_id, span.counter]),
             rates=frozenset(() if self._catalog.adds_up(name) else {node}),
             redefined=frozenset({name} if self._catalog.is_redefined(name) else ()),
         )

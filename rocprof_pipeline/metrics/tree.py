@@ -126,7 +126,7 @@ def rebuilt(node: Node, operands: tuple[Node, ...]) -> Node:
     return _node(node.kind, node.detail, operands, node.dimensions)
 
 
-def walk(roots: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> Iterator[Node]:
+def walk(roots: Iterable[Node], stop: Callable[[Node], object] | None = None) -> Iterator[Node]:
     """Each node once, after its operands. Those of a node for which `stop` holds are left out."""
     seen: set[Node] = set()
     stack = [(root, False) for root in roots][::-1]

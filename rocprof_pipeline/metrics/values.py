@@ -1,13 +1,14 @@
 """A bound formula with what is known about it, and the operations of the language on such values.
 
 A source may hold only the sum over a counter's instances. What is linear in the instances is still
-exact then. For the rest each instance is taken as the mean, and the value is marked estimated.
+exact then, and a quotient is estimated from their means. Extremes and products depend on how the
+instances differ, so they are unknown.
 """
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from rocprof_pipeline.counters.layouts import Dimensions
 from rocprof_pipeline.kernels.opcodes import Op
@@ -23,45 +24,62 @@ UNCOUNTED: Dimensions = ((UNPLACED, 0),)
 _MOST_KEPT = 64
 
 
+class Spoilt(NamedTuple):
+    """Why a value is null although its inputs are there. `code` is the diagnostic of the cause.
+
+    `spares` is the one use of it that is still right: a reduction, or one of the two below.
+    """
+
+    code: str
+    reason: str
+    spares: str = ""
+
+
+AS_CYCLES, AS_DIVISOR = "as the cycles of a built-in metric", "as a divisor"
+
+
 class Check(NamedTuple):
-    """A metric that was both stored and recomputed, perhaps only as an estimate."""
+    """What must hold of the metric `name` in each launch.
 
+    For the first two kinds, `nodes` are its stored and its recomputed value; else its own.
+    """
+
+    kind: Literal["recomputed", "estimated", "not negative", "clock"]
     name: str
-    stored: Node
-    recomputed: Node
-    estimated: bool = False
-
-    @property
-    def nodes(self) -> tuple[Node, Node]:
-        return self.stored, self.recomputed
+    nodes: tuple[Node, ...]
 
 
 @dataclass(frozen=True)
 class Facts:
-    """`rates` are stored values that do not add up; `redefined` those of another formula.
+    """`rates` are stored values that do not add up.
 
-    `wanted` are the inputs for lack of which one that is redefined stands in.
+    `redefined` are stored values that were passed over, as the user's definition differs.
     """
 
     passes: frozenset[int] = frozenset()
     constants: frozenset[tuple[str, float]] = frozenset()
     missing: frozenset[str] = frozenset()
     faults: frozenset[tuple[str, Status]] = frozenset()
+    spoilt: frozenset[Spoilt] = frozenset()
     rates: frozenset[Node] = frozenset()
     redefined: frozenset[str] = frozenset()
-    wanted: frozenset[str] = frozenset()
     checks: frozenset[Check] = frozenset()
     estimated: bool = False
 
     def __or__(self, other: "Facts") -> "Facts":
         merged: dict[str, Any] = {f: getattr(self, f) | getattr(other, f) for f in _FACTS}
-        for capped in ("missing", "wanted", "faults"):
+        for capped in ("missing", "faults", "spoilt", "checks"):
             if len(merged[capped]) > _MOST_KEPT:
-                merged[capped] = frozenset(sorted(merged[capped])[:_MOST_KEPT])
+                kept = sorted(merged[capped], key=_in_order)[:_MOST_KEPT]
+                merged[capped] = frozenset(kept)
         return Facts(**merged)
 
 
 _FACTS = [field.name for field in fields(Facts)]
+
+
+def _in_order(fact: Any) -> Any:
+    return fact[:2] if isinstance(fact, Check) else fact
 
 
 @dataclass(frozen=True)
@@ -97,6 +115,14 @@ class Value:
     def with_facts(self, **facts: Any) -> "Value":
         return replace(self, facts=self.facts | Facts(**facts))
 
+    def spoilt_by(self, *causes: Spoilt) -> "Value":
+        return self.with_facts(spoilt=frozenset(causes))
+
+    def used(self, how: str) -> "Value":
+        """Without the causes that spare this use."""
+        kept = frozenset(cause for cause in self.facts.spoilt if cause.spares != how)
+        return replace(self, facts=replace(self.facts, spoilt=kept))
+
 
 NO_VALUE = Value(tree.number(math.nan))
 
@@ -113,11 +139,19 @@ def apply(op: Op, left: Value, right: Value) -> Value:
         node = tree.apply(op, left.node, right.node)
     else:
         means = tree.apply(op, _mean(left), _mean(right))
-        node, facts = _scaled(Op.MULTIPLY, means, _count(spread)), replace(facts, estimated=True)
+        node = _scaled(Op.MULTIPLY, means, _count(spread))
+        unknown = frozenset({only_sums("a product of instances")})
+        facts |= Facts(spoilt=unknown) if op == Op.MULTIPLY else Facts(estimated=True)
     return Value(node, facts, spread)
 
 
-def reduce(op: Op, value: Value, removed: Collection[str] | None) -> Value:
+def only_sums(wanted: str, spares: str = "") -> Spoilt:
+    reason = f"it needs {wanted}, and the source holds only sums over instances"
+    return Spoilt("estimated_from_sums", f"{reason}; rocpd and JSON keep each one", spares)
+
+
+def reduce(op: Op, removed: Collection[str] | None, unknown: Spoilt, value: Value) -> Value:
+    """`unknown` spoils an extreme of which only the sum is known. Its node is then the mean."""
     if removed is not None:
         _require_coordinates(value.dimensions)
     if not value.spread:
@@ -127,7 +161,7 @@ def reduce(op: Op, value: Value, removed: Collection[str] | None) -> Value:
     kept = tuple(d for d in value.spread if d not in gone)
     # The reduction stays in the tree, as it marks what `by` totals.
     reduced = Value(tree.reduce(Op.SUM, node), value.facts, kept)
-    return reduced.with_facts(estimated=op in (Op.MIN, Op.MAX) and bool(gone))
+    return reduced.spoilt_by(unknown) if op in (Op.MIN, Op.MAX) and gone else reduced
 
 
 def select(value: Value, chosen: Mapping[str, tuple[int, ...]]) -> Value:

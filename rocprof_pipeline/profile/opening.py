@@ -27,13 +27,14 @@ def scan(
     agent: AgentSource = None,
     group: Group = None,
     strict: bool = False,
-    divide_by_zero: OverZero = "zero",
+    divide_by_zero: OverZero = "null",
 ) -> Profile:
     """Open a file, folder, glob, URL or lake, or a list of them. Formats are told by content.
 
     `definitions` is a file such as AMD's `counter_defs.yaml`, a dict of formulas, or a list of
     these in which the first wins. `agent` describes a GPU that the files do not, and `group`
     overrules which processes make one run. With `strict`, a warning or a loss is an error.
+    `divide_by_zero="zero"` makes x/0 give 0, as in AMD's tools.
 
     >>> import tempfile, rocprof_pipeline as rp
     >>> lake = tempfile.mkdtemp()
@@ -74,7 +75,7 @@ def from_samples(
     counters: Mapping[int, str],
     definitions: UserDefinitions = None,
     strict: bool = False,
-    divide_by_zero: OverZero = "zero",
+    divide_by_zero: OverZero = "null",
 ) -> Profile:
     """A profile of raw samples: `dispatch_id`, `instance_id` and `value`, in any order.
 
@@ -95,7 +96,9 @@ def from_samples(
     return Profile(Selection([SamplesCapture(batches, agent, counters)], options))
 
 
-def options_of(definitions: UserDefinitions, strict: bool, divide_by_zero: str) -> Options:
+def options_of(
+    definitions: UserDefinitions, strict: bool = False, divide_by_zero: str = "null"
+) -> Options:
     if divide_by_zero not in ("zero", "null"):
         raise ProfilerError(f'divide_by_zero is "zero" or "null", not {divide_by_zero!r}.')
     is_one = isinstance(definitions, str | Mapping) or not isinstance(definitions, Iterable)

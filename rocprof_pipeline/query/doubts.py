@@ -1,74 +1,118 @@
 """What can be doubtful about a metric's values, each with how many it concerns."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rocprof_pipeline.assembly.checks import MOST_XCCS
+from rocprof_pipeline.counters import plausibility
 from rocprof_pipeline.metrics.plan import Results
-from rocprof_pipeline.metrics.values import Check, Facts
-from rocprof_pipeline.query.formulas import Binding, Formula
+from rocprof_pipeline.metrics.values import Check, Facts, Spoilt
+from rocprof_pipeline.tables.agents import Agent
+
+if TYPE_CHECKING:
+    from rocprof_pipeline.query.formulas import Binding, Formula
 
 # Counters of one dispatch start and stop some cycles apart, so a full unit can read just over 100.
 _MOST_PERCENT = 101
+_ROUNDING = 1e-9
+
+Reals = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 
 class Doubt(NamedTuple):
+    """`cause` is the code of the capture's own diagnostic, if that may have told of it."""
+
     code: str
     source: str
     message: str
+    cause: str = ""
 
 
 Counted = Iterator[tuple[Doubt, int]]
 
 
-def of_facts(formula: Formula, facts: Facts, launches: int) -> Counted:
+def of_facts(formula: "Formula", facts: Facts, launches: int) -> Counted:
+    for name in sorted(facts.redefined):
+        needed = ", ".join(sorted(facts.missing)) or "its inputs"
+        message = f"the stored {name} is not of your definition, which needs {needed}"
+        yield Doubt("stored_formula_differs", formula.title, message), launches
+    if facts.missing:
+        return
     for message, _ in sorted(facts.faults):
         cause = message.removeprefix(f"{formula.title}: ")
         yield Doubt("not_computable", formula.title, cause), launches
-    if facts.faults:
+    if facts.faults or facts.spoilt:
         return
     if facts.estimated:
         message = "the source holds only sums over instances, so each was estimated by the mean"
         yield Doubt("estimated_from_sums", formula.title, message), launches
     if len(facts.passes) > 1:
-        message = f"its inputs come from the passes {', '.join(map(str, sorted(facts.passes)))}"
-        yield Doubt("cross_pass", formula.title, message), launches
-    why = f"; {', '.join(sorted(facts.wanted))} would have to be collected" if facts.wanted else ""
-    for name in sorted(facts.redefined):
-        message = f"the stored {name} was used, though your definition of it differs{why}"
-        yield Doubt("stored_formula_differs", formula.title, message), launches
+        yield Doubt("cross_pass", formula.title, f"its inputs come from {_runs(facts)}"), launches
 
 
-def of_divisions(formula: Formula, count: int) -> Counted:
+def _runs(facts: Facts) -> str:
+    if len(facts.passes) < 2:
+        return "several executions that the profiler joined"
+    return f"the passes {', '.join(map(str, sorted(facts.passes)))}"
+
+
+def of_spoilt(formula: "Formula", why: Spoilt) -> Doubt:
+    code = why.code if why.code == "negative_amount" else "not_computable"
+    return Doubt(code, formula.title, f"it is null, since {why.reason}", why.code)
+
+
+def of_divisions(formula: "Formula", count: int) -> Counted:
     yield Doubt("division_by_zero", formula.title, "its formula divided by zero"), count
 
 
-def of_check(check: Check, results: Results) -> Counted:
-    stored, recomputed = (results.values[node][0] for node in check.nodes)
-    if check.estimated:
+def contradicted(check: Check, stored: Reals, recomputed: Reals) -> Mask:
+    """Where a stored value cannot have come from its raw counters."""
+    if check.kind == "estimated":
         # A percentage divides by the busiest XCC's cycles, and the estimate by their mean.
-        message = "the stored value, which is given, is far below what its raw counters allow"
         cut_off = np.where(stored == np.trunc(stored), 1, 1e-6)
-        too_low = MOST_XCCS * (stored + cut_off) < recomputed
-        yield Doubt("stored_value_differs", check.name, message), int(np.count_nonzero(too_low))
-        return
+        return plausibility.MOST_XCCS * (stored + cut_off) < recomputed
     # CSV has six decimals, and that of ROCm 6.2 none.
-    differ = np.abs(stored - recomputed) > 1e-6 + 1e-9 * np.abs(stored)
-    differ &= stored != np.trunc(recomputed)
+    differ = np.abs(stored - recomputed) > 1e-6 + _ROUNDING * np.abs(stored)
+    return differ & (stored != np.trunc(recomputed))
+
+
+def of_recomputed(check: Check, results: Results) -> Counted:
+    wrong = contradicted(check, *(results.values[node][0] for node in check.nodes))
     message = "the stored value is not what its raw counters give, so it was recomputed"
-    yield Doubt("stored_value_differs", check.name, message), int(np.count_nonzero(differ))
+    yield Doubt("stored_value_differs", check.name, message), int(np.count_nonzero(wrong))
 
 
-def of_values(formula: Formula, binding: Binding, values: NDArray[np.float64]) -> Counted:
+def failing(check: Check, results: Results, facts: Facts, agent: Agent) -> tuple[Spoilt, Mask]:
+    """The launches whose result a check makes null."""
+    values = [np.nansum(results.values[node], axis=0) for node in check.nodes]
+    if check.kind == "estimated":
+        reason = f"the stored {check.name} is far below what its raw counters allow"
+        stored, estimate = (results.values[node][0] for node in check.nodes)
+        return Spoilt("stored_value_differs", reason), contradicted(check, stored, estimate)
+    if check.kind == "clock":
+        why = Spoilt("impossible_clock", "cycles were also counted outside the dispatch")
+        return why, values[0] > plausibility.highest_clock_mhz(agent)
+    return negative(check.name, facts), is_negative(values[0])
+
+
+def is_negative(values: Reals) -> Mask:
+    return values < -_ROUNDING
+
+
+def negative(name: str, facts: Facts) -> Spoilt:
+    return Spoilt("negative_amount", f"{name} comes out negative from {_runs(facts)}")
+
+
+def of_values(formula: "Formula", binding: "Binding", values: Reals) -> Counted:
     """Only a defined metric is judged: a difference typed as a formula may well be negative."""
     definition = binding.catalog.find(formula.name) if formula.name else None
     if definition is None:
         return
-    negative = int(np.count_nonzero(values < -1e-9))
-    yield Doubt("negative_amount", formula.title, "a value is negative"), negative
+    below = int(np.count_nonzero(is_negative(values)))
+    yield Doubt("negative_amount", formula.title, "a value is negative"), below
     if definition.unit == "%" and not binding.values[formula].dimensions:
         over = int(np.count_nonzero(values > _MOST_PERCENT))
         yield Doubt("over_100_percent", formula.title, "a percentage is over 100"), over

@@ -2,15 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
+from typing import Literal
 
 import numpy as np
 import polars as pl
 
+from rocprof_pipeline.counters.layouts import Block
+from rocprof_pipeline.kernels.opcodes import Op
+from rocprof_pipeline.metrics import tree
 from rocprof_pipeline.metrics.names import DISPATCH_COLUMNS
 from rocprof_pipeline.metrics.plan import Plan, Results
 from rocprof_pipeline.metrics.syntax import REDUCTIONS, accumulated
 from rocprof_pipeline.metrics.tree import Node
+from rocprof_pipeline.metrics.values import Spoilt
 from rocprof_pipeline.query import doubts
 from rocprof_pipeline.query.formulas import Binding, Formula, bind
 from rocprof_pipeline.query.launches import Batch, Launches, Rows
@@ -24,6 +31,18 @@ _RESULT_VALUES = 1 << 22
 _LEAST_WIDTH = 64  # For what lies between the samples and the results.
 
 plan_of = lru_cache(maxsize=256)(Plan)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`values` are as in `Results`. `void` has the launches in which a formula is spoilt."""
+
+    values: dict[Node, np.ndarray]
+    void: dict[Formula, doubts.Mask]
+
+    def of(self, formula: Formula, node: Node) -> np.ndarray:
+        values = self.values[node]
+        return np.where(self.void[formula], np.nan, values) if formula in self.void else values
 
 
 class Evaluation:
@@ -47,37 +66,59 @@ class Evaluation:
     def batches(self, only: Rows | None = None) -> Iterator[tuple[Batch, Binding]]:
         for batch in self.launches.batches(self._counters, only):
             catalog = self.scope.catalog(batch.block.agent_id)
-            binding = bind(
-                self.formulas, catalog, batch.layouts, self.launches.joined, self._merged
-            )
+            manner = self.launches.joined, self._merged, self.scope.options.over_zero == 0
+            binding = bind(self.formulas, catalog, batch.layouts, *manner, batch.spoilt)
             self.computed.update(f for f, value in binding.values.items() if value.usable)
             width = sum(value.node.size for value in binding.values.values())
             step = max(1, _RESULT_VALUES // max(width, _LEAST_WIDTH))
             for part in batch.parts(step):
                 yield part, binding
 
-    def run(self, batch: Batch, binding: Binding, trees: dict[Formula, list[Node]]) -> Results:
+    def run(
+        self,
+        batch: Batch,
+        binding: Binding,
+        trees: dict[Formula, list[Node]],
+        purpose: Literal["launches", "instances", "groups"] = "launches",
+    ) -> Outcome:
         """The `trees` of each formula. Whatever is doubtful about them is counted."""
-        checks = {check for formula in trees for check in binding.values[formula].facts.checks}
-        compared = [node for check in sorted(checks, key=lambda c: c.name) for node in check.nodes]
-        roots = (*(node for nodes in trees.values() for node in nodes), *compared)
-        plan = plan_of(roots, self.scope.options.over_zero)
+        values = {formula: binding.values[formula] for formula in trees}
+        # The noise of a difference between passes evens out over a group, which is judged whole.
+        skipped = "not negative" if purpose == "groups" else None
+        checks = {f: [c for c in v.facts.checks if c.kind != skipped] for f, v in values.items()}
+        every = sorted({c for its in checks.values() for c in its}, key=lambda check: check[:2])
+        wholes = {
+            formula: _wholes(value.node if purpose == "instances" else value.total)
+            for formula, value in values.items()
+        }
+        roots = [*trees.values(), *(check.nodes for check in every), *wholes.values()]
+        plan = plan_of(tuple(chain(*roots)), self.scope.options.over_zero)
         results = plan.run(batch.block, self.launches.numbers(batch.rows))
-        for check in checks:
-            self.count(doubts.of_check(check, results))
+        for check in (check for check in every if check.kind == "recomputed"):
+            self.count(doubts.of_recomputed(check, results))
         for formula, value in binding.values.items():
-            if formula in trees or not value.facts.missing:
+            if formula in trees or not value.usable:
                 self.count(doubts.of_facts(formula, value.facts, len(batch.rows)))
-        for formula, nodes in trees.items():
-            self.count(doubts.of_divisions(formula, results.divisions_by_zero(nodes)))
-        return results
+        void = {}
+        for formula, value in values.items():
+            agent, everywhere = binding.catalog.agent, np.ones(len(batch.rows), bool)
+            nulls = [(why, everywhere) for why in sorted(value.facts.spoilt)]
+            if not nulls:
+                self.count(doubts.of_divisions(formula, results.divisions_by_zero(trees[formula])))
+                nulls += _blanks(wholes[formula], results, batch.block, binding)
+                nulling = (check for check in checks[formula] if check.kind != "recomputed")
+                nulls += (doubts.failing(check, results, value.facts, agent) for check in nulling)
+            self.count((doubts.of_spoilt(formula, why), int(rows.sum())) for why, rows in nulls)
+            if masks := [rows for _, rows in nulls if rows.any()]:
+                void[formula] = np.logical_or.reduce(masks)
+        return Outcome(results.values, void)
 
     def totals(self) -> Iterator[tuple[Batch, dict[Formula, np.ndarray]]]:
         """For each launch, the sum over instances of each formula that it has the inputs for."""
         for batch, binding in self.batches():
             trees = {f: [value.total] for f, value in binding.values.items() if value.usable}
-            results = self.run(batch, binding, trees).values
-            totals = {formula: results[total][0] for formula, (total,) in trees.items()}
+            outcome = self.run(batch, binding, trees)
+            totals = {formula: outcome.of(formula, total)[0] for formula, (total,) in trees.items()}
             for formula, values in totals.items():
                 self.count(doubts.of_values(formula, binding, values))
             yield batch, totals
@@ -95,12 +136,49 @@ class Evaluation:
             self._doubts[doubt] += count
 
     def diagnostics(self) -> list[Diagnostic]:
-        return [Diagnostic(*doubt, count) for doubt, count in self._doubts.items() if count]
+        """A null result is no second warning, where the capture has one for its cause."""
+        found = [(doubt, count) for doubt, count in self._doubts.items() if count]
+        noted = self.scope.capture.diagnostics() if any(d.cause for d, _ in found) else ()
+        # Any short dispatch has too many cycles, and the user can do nothing about that.
+        told = {"impossible_clock", *(each.code for each in noted if each.severity != "info")}
+        return [
+            Diagnostic("spoilt_reading" if cause in told else code, source, message, count)
+            for (code, source, message, cause), count in found
+        ]
 
     def report(self) -> None:
         journal, capture = self.scope.options.journal, self.scope.capture
         journal.announce(capture.diagnostics())
         journal.note(capture, self.diagnostics())
+
+
+@lru_cache(maxsize=1024)
+def _wholes(root: Node) -> tuple[Node, ...]:
+    """For each counter that a tree reduces, a reduction that is NaN if any instance is blank."""
+    reductions = [node for node in tree.walk([root]) if node.kind == "reduce"]
+    at_hand = {node.operands[0]: node for node in reductions if not node.dimensions}
+    views = (node for node in tree.walk(reductions, stop=_viewed) if _viewed(node))
+    wide = (view for view in views if view.size > 1)
+    return tuple(at_hand.get(view) or tree.reduce(Op.SUM, view) for view in wide)
+
+
+def _viewed(node: Node) -> Node | None:
+    """The samples that `node` is, or selects from."""
+    while node.kind == "select":
+        node = node.operands[0]
+    return node if node.kind == "samples" else None
+
+
+def _blanks(
+    wholes: Sequence[Node], results: Results, block: Block, binding: Binding
+) -> Iterator[tuple[Spoilt, doubts.Mask]]:
+    """A counter that is blank on all instances was merely not collected in that dispatch."""
+    for whole in wholes:
+        rows, samples = np.isnan(results.values[whole][0]), _viewed(whole.operands[0])
+        if samples and samples.detail in block.layout.slots and rows.any():
+            rows &= ~np.isnan(block.counter(samples.detail)).all(axis=1)
+            name = binding.labels.get(samples, samples.detail)
+            yield Spoilt("missing_instances", f"{name} has no value for some instances"), rows
 
 
 def _inputs(scope: Scope, formulas: Sequence[Formula]) -> tuple[frozenset[str] | None, list[str]]:

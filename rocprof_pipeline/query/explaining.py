@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rocprof_pipeline.kernels.opcodes import Op
 from rocprof_pipeline.metrics import tree
 from rocprof_pipeline.metrics.catalog import Catalog
 from rocprof_pipeline.metrics.names import BY_RULE
@@ -19,7 +20,7 @@ from rocprof_pipeline.tables.diagnostics import Diagnostic, tallied
 from rocprof_pipeline.tables.errors import ProfilerError
 
 _MOST_LINES = 40
-_OF_GROUPS = ("estimated_from_some", "estimated_by_weighting")
+_OF_GROUPS = ("estimated_from_some", "estimated_by_weighting", "kernel_not_counted")
 
 
 class Explanation(str):
@@ -38,19 +39,22 @@ def explain(selection: Selection, formula: Formula) -> Explanation:
         for batch, binding in evaluation.batches():
             value = binding.values[formula]
             trees = {formula: [value.total]} if value.usable else {}
-            results = evaluation.run(batch, binding, trees).values
+            outcome = evaluation.run(batch, binding, trees)
+            catalog = catalog if example else binding.catalog
             if value.usable:
-                evaluation.count(doubts.of_values(formula, binding, results[value.total][0]))
-                computed += int(np.count_nonzero(~np.isnan(results[value.total])))
-            if not example:
-                catalog = binding.catalog
-                example = list(_worked(evaluation, batch, binding)) if value.usable else []
+                (results,) = outcome.of(formula, value.total)
+                evaluation.count(doubts.of_values(formula, binding, results))
+                has_value = ~np.isnan(results)
+                if not example or (has_value.any() and not computed):
+                    row = int(has_value.argmax())
+                    example = list(_worked(evaluation, batch, binding, row, results[row]))
+                computed += int(has_value.sum())
         found += [*evaluation.diagnostics(), *_of_capture(scope)]
         selection.options.journal.note(scope.capture, evaluation.diagnostics())
         catalog = catalog or scope.catalog(max(scope.agents, default=-1))
     if catalog is None:
         raise ProfilerError("The profile has no capture left after its filters.")
-    if not computed:
+    if not example:
         example = [_why_not(selection, formula, catalog)]
     found = [*tallied(found), *_of_groups(selection, formula)]
     sections = [
@@ -99,15 +103,17 @@ def _definitions(formula: Formula, catalog: Catalog) -> Iterator[str]:
             yield f"  {name} = {' '.join(found.formula.split())}   ({origin})"
 
 
-def _worked(evaluation: Evaluation, batch: Batch, binding: Binding) -> Iterator[str]:
-    """The inputs of the first launch of the batch."""
+def _worked(
+    evaluation: Evaluation, batch: Batch, binding: Binding, row: int, result: float
+) -> Iterator[str]:
+    """The inputs of one launch of the batch."""
     (formula,) = evaluation.formulas
     value, scope = binding.values[formula], evaluation.scope
     totals = {term: Value(term).total for term in split(value)[0]}
-    first = next(batch.parts(1))
-    plan = plan_of((value.total, *totals.values()), scope.options.over_zero)
-    results = plan.run(first.block, evaluation.launches.numbers(first.rows)).values
-    launch = evaluation.launches.frame.row(int(first.rows[0]), named=True)
+    one = slice(row, row + 1)
+    plan = plan_of(tuple(totals.values()), scope.options.over_zero)
+    results = plan.run(batch.block.rows(one), evaluation.launches.numbers(batch.rows[one])).values
+    launch = evaluation.launches.frame.row(int(batch.rows[row]), named=True)
     simulated = " (simulated)" if scope.fact("simulated") else ""
     kernel = f", {launch['kernel_name'][:80]}" if launch["kernel_name"] else ""
     yield f"Dispatch {launch['dispatch_id']}{kernel}, of {scope.capture.name}{simulated}:"
@@ -115,10 +121,21 @@ def _worked(evaluation: Evaluation, batch: Batch, binding: Binding) -> Iterator[
         label = binding.labels.get(term, "a term")
         stored = term.kind == "samples" and binding.catalog.text_of(label)
         note = f"   (summed over {tree.shown(term.dimensions)})" if term.dimensions else ""
-        yield f"  {label} = {results[total][0, 0]:,.15g}{note}{'   (as stored)' if stored else ''}"
+        note += "   (as stored)" if stored else ""
+        if value.facts.estimated or value.facts.spoilt:
+            note += "   (the mean stands in)" if _is_mean_for_extreme(term, label) else ""
+        yield f"  {label} = {_shown(results[total][0, 0])}{note}"
     for name, number in sorted(value.facts.constants):
         yield f"  {name} = {number:,.15g}   (from the capture's agent)"
-    yield f"  result = {results[value.total][0, 0]:,.15g}"
+    yield f"  result = {_shown(result)}"
+
+
+def _is_mean_for_extreme(term: tree.Node, label: str) -> bool:
+    return term.detail == Op.SUM and label.endswith((",max)", ",min)"))
+
+
+def _shown(number: float) -> str:
+    return "null" if np.isnan(number) else f"{number:,.15g}"
 
 
 def _capped(lines: list[str]) -> list[str]:

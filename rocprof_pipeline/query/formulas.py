@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from rocprof_pipeline.metrics.binding import Binder
 from rocprof_pipeline.metrics.catalog import Catalog
-from rocprof_pipeline.metrics.collected import CollectedInputs
+from rocprof_pipeline.metrics.collected import CollectedInputs, SpoiltInputs
 from rocprof_pipeline.metrics.names import BY_NAME
 from rocprof_pipeline.metrics.syntax import Expression, parse
 from rocprof_pipeline.metrics.tree import Node
@@ -65,8 +65,11 @@ def bind(
     layouts: PassLayouts,
     joined: bool,
     merged: bool,
+    zero_quotients: bool = False,
+    spoilt: SpoiltInputs = frozenset(),
 ) -> Binding:
-    binder = Binder(catalog, CollectedInputs(catalog, dict(layouts), joined, merged))
+    inputs = CollectedInputs(catalog, dict(layouts), joined, merged, spoilt)
+    binder = Binder(catalog, inputs, zero_quotients)
     values = {formula: binder.bind(formula.title, formula.expression) for formula in formulas}
     return Binding(catalog, values, binder.labels)
 
@@ -109,6 +112,8 @@ def require(formula: Formula, scopes: Sequence[Scope]) -> None:
         lacking = f"{', '.join(missing)}{needs} {'was' if len(missing) == 1 else 'were'} not"
         losses = [each for each in scope.capture.diagnostics() if each.severity == "data_loss"]
         advice = f"Profile again with --pmc {formula.name or ','.join(missing)}."
+        if stored := ", ".join(sorted(value.facts.redefined)):
+            advice = f"The stored {stored} is of another formula than yours, and is not used."
         raise ProfilerError(
             f"{where}: {lacking} " + (f"read. {losses[0]}" if losses else f"collected. {advice}"),
             Status.PROFILE_COUNTER_NOT_FOUND,

@@ -10,12 +10,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rocprof_pipeline.counters.layouts import Block, Layout, Span
-from rocprof_pipeline.metrics.collected import in_pass
+from rocprof_pipeline.metrics.collected import SpoiltInputs, in_pass
 from rocprof_pipeline.query.keys import Rows, among, rows_of
 from rocprof_pipeline.query.lazy import columns_of
 from rocprof_pipeline.query.scope import Scope, one_for_each_launch
+from rocprof_pipeline.query.spoilt import Causes, Inspection
 
 PassLayouts = tuple[tuple[int, Layout], ...]
+# Blocks by their pass, their layout and what is wrong with them.
+_Parts = dict[tuple[int, Layout, Causes], list[Block]]
 
 _WINDOW_VALUES = 1 << 22
 _NOTHING = Layout(())
@@ -28,6 +31,7 @@ class Batch:
     rows: Rows
     layouts: PassLayouts
     block: Block
+    spoilt: SpoiltInputs = frozenset()
 
     def parts(self, most_rows: int) -> Iterator["Batch"]:
         if len(self.rows) <= most_rows:
@@ -35,7 +39,7 @@ class Batch:
             return
         for start in range(0, len(self.rows), most_rows):
             part = slice(start, start + most_rows)
-            yield Batch(self.rows[part], self.layouts, self.block.rows(part))
+            yield replace(self, rows=self.rows[part], block=self.block.rows(part))
 
 
 class Launches:
@@ -62,6 +66,7 @@ class Launches:
         self.frame = (frame.filter(conditions) if conditions else frame)[:limit].rechunk()
         self._is_whole = not scope.filters and self.frame.height == frame.height
         self._first_pass = scope.fact("timing_pass") if self.joined else 0
+        self._inspection: Inspection | None = None
 
     def batches(self, counters: frozenset[str] | None, only: Rows | None = None) -> Iterator[Batch]:
         """Each launch, or each of the sorted rows `only`, once. One without samples comes too."""
@@ -76,6 +81,27 @@ class Launches:
                 yield batch
         if left.any():
             yield from self._uncounted(np.flatnonzero(left))
+
+    @cached_property
+    def timed(self) -> NDArray[np.bool_]:
+        """Whether the timing pass has each launch; all, if the filters leave nothing of it."""
+        if self.joined and self.frame["timed"].any():
+            return self.frame["timed"].to_numpy()
+        return np.ones(self.frame.height, bool)
+
+    def most_in_one_pass(self, kinds: Rows) -> tuple[Rows, NDArray[np.float64]]:
+        """Each of the `kinds` of launches, with the most that one pass has of it.
+
+        Passes that launched other grids have no launch in common, and are still one program.
+        """
+        rows = rows_of(
+            self.frame["launch_key"].to_numpy(), self._dispatches["launch_key"].to_numpy()
+        )
+        passes = pl.DataFrame({"kind": kinds[rows[rows >= 0]]}).with_columns(
+            self._dispatches["pass_id"].filter(rows >= 0)
+        )
+        most = passes.group_by(pl.all()).len().group_by("kind").agg(pl.max("len"))
+        return most["kind"].to_numpy(), most["len"].cast(pl.Float64).to_numpy()
 
     def numbers(self, rows: Rows) -> dict[str, NDArray[np.float64]]:
         return {
@@ -111,14 +137,27 @@ class Launches:
                 block = Block(_NOTHING, agent_id, part, np.empty((len(part), 0)))
                 yield Batch(part, ((self._first_pass, _NOTHING),), block)
 
+    def _blocks(
+        self, keys: Rows, counters: frozenset[str] | None, is_whole: bool = False
+    ) -> Iterator[tuple[Block, Rows, Causes]]:
+        """The samples of the sorted `keys`: where they are among those, and what is wrong."""
+        inspection = self._inspection = self._inspection or Inspection(self.scope, counters)
+        for read in self.scope.capture.blocks(None if is_whole else keys, inspection.needed):
+            block, rows = among(read, keys)
+            for part, causes in inspection.parts(block) if len(rows) else ():
+                yield (
+                    (block, rows, causes)
+                    if part is None
+                    else (block.rows(part), rows[part], causes)
+                )
+
     def _of_one_pass(self, counters: frozenset[str] | None, only: Rows | None) -> Iterator[Batch]:
         keys = self.frame["dispatch_key"].to_numpy()
         keys = keys if only is None else keys[only]
         is_whole, awaited = self._is_whole and only is None, len(keys)
-        for block in self.scope.capture.blocks(None if is_whole else keys, counters):
-            block, rows = among(block, keys)
-            if len(rows):
-                yield Batch(rows if only is None else only[rows], ((0, block.layout),), block)
+        for block, rows, causes in self._blocks(keys, counters, is_whole):
+            spoilt = frozenset((0, *cause) for cause in causes)
+            yield Batch(rows if only is None else only[rows], ((0, block.layout),), block, spoilt)
             awaited -= len(rows)
             if not (awaited or is_whole):
                 return
@@ -134,21 +173,16 @@ class Launches:
         rows = np.arange(self.frame.height) if only is None else only
         for window in np.array_split(rows, 1 + len(rows) * sum(widths.values()) // _WINDOW_VALUES):
             chosen = np.flatnonzero(np.isin(launch_rows, window))
-            parts: dict[tuple[int, Layout], list[Block]] = defaultdict(list)
-            for block in self.scope.capture.blocks(keys[chosen], counters):
-                block, found = among(
-                    block if counters is None else block.only(counters), keys[chosen]
-                )
-                if len(found) and block.layout.spans:
-                    own = chosen[found]
+            parts: _Parts = defaultdict(list)
+            for block, found, causes in self._blocks(keys[chosen], counters):
+                block, own = block if counters is None else block.only(counters), chosen[found]
+                if block.layout.spans:
                     dense = Block(block.layout, block.agent_id, launch_rows[own], block.values)
-                    parts[int(pass_ids[own[0]]), block.layout].append(dense)
+                    parts[int(pass_ids[own[0]]), block.layout, causes].append(dense)
             if parts:
                 yield from self._joined(window, parts)
 
-    def _joined(
-        self, window: Rows, parts: dict[tuple[int, Layout], list[Block]]
-    ) -> Iterator[Batch]:
+    def _joined(self, window: Rows, parts: _Parts) -> Iterator[Batch]:
         """The blocks of `parts` have rows of `frame` in place of dispatches."""
         kinds = sorted(parts, key=lambda kind: kind[0])
         places = np.full((len(kinds), len(window)), -1)
@@ -162,7 +196,8 @@ class Launches:
         for number, (*has, agent_id) in enumerate(traits.T.tolist()):
             own, present = np.flatnonzero(alike == number), np.flatnonzero(has).tolist()
             if present:
-                layouts = {self._first_pass: _NOTHING} | dict(kinds[i] for i in present)
+                layouts = {self._first_pass: _NOTHING} | dict(kinds[i][:2] for i in present)
+                spoilt = frozenset((kinds[i][0], *why) for i in present for why in kinds[i][2])
                 spans = tuple(
                     replace(span, counter=in_pass(span.counter, kinds[i][0]))
                     for i in present
@@ -170,7 +205,7 @@ class Launches:
                 )
                 data = np.hstack([values[i][places[i, own]] for i in present])
                 block = Block(Layout(spans), agent_id, window[own], data)
-                yield Batch(window[own], tuple(layouts.items()), block)
+                yield Batch(window[own], tuple(layouts.items()), block, spoilt)
 
 
 def all_collected(scope: Scope, agent_id: int) -> PassLayouts:

@@ -43,14 +43,16 @@ def metric_samples(selection: Selection, formulas: Sequence[Formula]) -> pl.Lazy
         for evaluation in _evaluations(selection, wanted, keys, unlimited):
             for batch, binding in evaluation.batches():
                 usable = {f: value.node for f, value in binding.values.items() if value.usable}
-                results = evaluation.run(batch, binding, {f: [n] for f, n in usable.items()}).values
-                for formula, node in usable.items():
-                    evaluation.count(doubts.of_values(formula, binding, results[node]))
+                trees = {formula: [node] for formula, node in usable.items()}
+                outcome = evaluation.run(batch, binding, trees, "instances")
+                results = {formula: outcome.of(formula, node) for formula, node in usable.items()}
+                for formula, result in results.items():
+                    evaluation.count(doubts.of_values(formula, binding, result))
                 evaluation.report()
                 if usable:
                     selection.require(set(wanted) - evaluation.computed)
                     parts = [(f.title, tuple(binding.values[f].axes.items())) for f in usable]
-                    values = np.concatenate([results[node] for node in usable.values()]).T
+                    values = np.concatenate(list(results.values())).T
                     rows = evaluation.launches.frame[batch.rows]
                     yield from long_frames(rows, "metric", parts, values, request.columns, True)
             selection.confirm(evaluation)

@@ -1,5 +1,6 @@
 """One capture as a query sees it: with the user's options, and narrowed by filters."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -46,7 +47,7 @@ class Options:
 
     journal: Journal = field(default_factory=lambda: Journal(strict=False))
     definitions: tuple[Definitions, ...] = ()
-    over_zero: float = 0.0
+    over_zero: float = math.nan
     audits: dict[Capture, list[Diagnostic]] = field(default_factory=dict)
 
 

@@ -154,10 +154,14 @@ class StoredBlock(Block):
     def only(self, counters: Collection[str]) -> Block:
         return Block(self.layout, self.agent_id, self.dispatches, self.data).only(counters)
 
-    def reduced(self, counter: str, how: str) -> Reals | None:
-        """The stored ones are NaN if any instance is, where a reduction must pass over it."""
-        values, slots = (
-            self._reader.reductions[how][counter][self._rows],
-            self.layout.slots[counter],
-        )
-        return None if slots.stop - slots.start > 1 and np.isnan(values).any() else values
+    def reduced(self, counter: str, how: str) -> Reals:
+        return self._reader.reductions[how][counter][self._rows]
+
+    def nonzero(self, counters: Collection[str], rows: int) -> set[str]:
+        greatest, first = self._reader.reductions["max"], self._rows[:rows]
+        found = {name for name in counters if (greatest[name][first] > 0).any()}
+        # A blank instance hides the others' maximum.
+        slots = self.layout.slots
+        wide = (name for name in counters if slots[name].stop - slots[name].start > 1)
+        unsure = {name for name in wide if np.isnan(greatest[name][first]).any()} - found
+        return found | super().nonzero(unsure, rows) if unsure else found

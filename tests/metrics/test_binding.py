@@ -73,7 +73,6 @@ def test_a_counter_may_be_named_as_accumulated():
         ("reduce(SQ_ACTIVE_INST_VALU-GRBM_COUNT,sum,[DIMENSION_SHADER_ENGINE])/3", False),
         ("SQ_ACTIVE_INST_VALU/GRBM_COUNT_sum", False),
         ("SQ_ACTIVE_INST_VALU/GRBM_COUNT", True),
-        ("reduce(GRBM_COUNT,min)", True),
     ],
 )
 def test_sums_give_what_is_linear_exactly_and_the_rest_as_estimates(
@@ -104,18 +103,24 @@ def test_a_stored_metric_yields_to_another_definition_but_not_to_an_equal_one(sh
     )
     other = rp.scan(csv, definitions={"GPU_UTIL": "GRBM_COUNT_sum*0+7"}, strict=True)
     assert set(other.metrics("GPU_UTIL").collect()["GPU_UTIL"]) == {7}
-    lacking = rp.scan(csv, definitions={"GPU_UTIL": "CPC_CPC_STAT_BUSY_sum"})
-    with pytest.warns(rp.ProfilerWarning, match="CPC_CPC_STAT_BUSY .*stored_formula_differs"):
-        assert lacking.metrics("GPU_UTIL").collect()["GPU_UTIL"].equals(stored)
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("CPC_CPC_STAT_BUSY_sum", "CPC_CPC_STAT_BUSY.* not collected. The stored FETCH_SIZE"),
+        ("TCC_EA0_RDRQ_sum/16", "named TCC_EA0_RDRQ .*Did you mean TCC_EA0_RDREQ"),
+    ],
+)
+@pytest.mark.parametrize("form", ["*collection.csv", "*.db"])
+def test_a_stored_value_never_stands_in_for_the_users_definition(shared, form, formula, message):
+    (source,) = (shared / "amd-written" / "gfx942-same-pass" / "node01").glob(form)
+    profile = rp.scan(source, definitions={"FETCH_SIZE": formula})
+    for name in ("FETCH_SIZE", "beyond_l2_read_bytes"):
+        with pytest.raises(rp.ProfilerError, match=message):
+            profile.metrics(name).collect()
 
 
 def test_a_timestamp_in_a_formula_points_to_the_duration():
     with pytest.raises(rp.ProfilerError, match="only duration_ns"):
         rp.simulate().metrics(x="end_ns-start_ns").collect()
-
-
-def test_a_drifted_percentage_in_csv_is_kept_and_reported(shared):
-    csv = shared / "amd-written/sdk-0.6.0-same-pass/node01/15286_counter_collection.csv"
-    with pytest.warns(rp.ProfilerWarning, match="VALUBusy: .* far below .*5 times"):
-        found = rp.scan(csv).metrics("VALUBusy").collect()
-    assert found["VALUBusy"][1] == 1.088633

@@ -28,6 +28,7 @@ def oracle_profile(folder, definitions):
         agent={"name": agent["architecture"], **agent["properties"]},
         counters=dict(samples.select("counter_id", "input").unique().iter_rows()),
         definitions=[json.loads((folder / "extra_metrics.json").read_text()), *definitions],
+        divide_by_zero="zero",
     )
 
 

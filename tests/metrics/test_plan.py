@@ -11,7 +11,7 @@ from rocprof_pipeline.kernels import steps
 from tests.samples import AXES, divided, profile_of, readings, table_of
 
 VALUES = readings(dispatches=131)  # More than a tile.
-PROFILE = profile_of(table_of(VALUES))
+PROFILE = profile_of(table_of(VALUES), divide_by_zero="zero")
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": divided}
 REDUCTIONS = {"sum": np.sum, "avr": np.mean, "min": np.min, "max": np.max}
 
@@ -76,9 +76,9 @@ def test_a_list_or_range_of_indexes_keeps_its_dimension():
     assert found["xcc"].null_count() == 3
 
 
-@pytest.mark.parametrize(("option", "result"), [("zero", 0.0), ("null", None)])
-def test_divisions_by_zero_are_counted(option, result):
-    profile = profile_of(table_of(VALUES), divide_by_zero=option)
+@pytest.mark.parametrize(("options", "result"), [({"divide_by_zero": "zero"}, 0.0), ({}, None)])
+def test_divisions_by_zero_are_counted(options, result):
+    profile = profile_of(table_of(VALUES), **options)
     found = profile.metrics(x="1/select(GRBM_COUNT,[DIMENSION_XCC=[0]])").collect()
     zero = VALUES["GRBM_COUNT"][:, 0, 0, 0] == 0
     assert found["x"].filter(zero).to_list() == [result] * zero.sum()

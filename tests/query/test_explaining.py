@@ -15,7 +15,7 @@ def test_it_shows_doubts_and_origins(shared):
     case = shared / "cases" / "cross-pass-noise"
     with pytest.warns(rp.ProfilerWarning):
         text = rp.scan(case / "split", definitions=case / "metrics.yaml").explain("X_WRITES_32B")
-    for part in ("metrics.yaml", "result = -200", "cross_pass", "negative_amount"):
+    for part in ("metrics.yaml", "result = null", "cross_pass", "negative from the passes 1, 2"):
         assert part in text
 
 

@@ -1,0 +1,203 @@
+"""Which readings of a block are known to be wrong. Results that rest on them are null.
+
+They are judged when a query runs, from what every kind of capture has, so that a lake gives the
+results of its sources whichever release wrote it.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from rocprof_pipeline.assembly.keys import PROCESS_SHIFT
+from rocprof_pipeline.counters import blocks, gpus, plausibility
+from rocprof_pipeline.counters.layouts import REPEAT, Block, Layout, Span
+from rocprof_pipeline.counters.plausibility import Census
+from rocprof_pipeline.metrics.binding import Binder
+from rocprof_pipeline.metrics.catalog import Catalog
+from rocprof_pipeline.metrics.collected import CollectedInputs
+from rocprof_pipeline.metrics.plan import Plan
+from rocprof_pipeline.metrics.syntax import Expression
+from rocprof_pipeline.metrics.values import AS_DIVISOR, Spoilt
+from rocprof_pipeline.query import doubts
+from rocprof_pipeline.query.keys import rows_of
+from rocprof_pipeline.query.scope import Scope
+from rocprof_pipeline.tables.diagnostics import Diagnostic
+from rocprof_pipeline.tables.errors import ProfilerError
+
+# Counters and stored metrics, each with why it is wrong.
+Causes = frozenset[tuple[str, Spoilt]]
+
+# Only a reader sees these faults, and its diagnostic is their one record. Each rule finds the
+# names that it concerns, and for some the count of values by which their dispatches are told.
+_COUNTED = r"(?P<names>\S+) has (?P<count>\d+) of (?P<instances>\d+)"
+_REPORTED = {
+    "missing_instances": re.compile(_COUNTED),
+    "extra_instances": re.compile(_COUNTED),
+    "values_cut": re.compile(_COUNTED),
+    "counter_overwritten": re.compile(r"(?P<names>\S+) was overwritten by its (?P<kept>min|max)"),
+    "level_twins_summed": re.compile(r"^(?P<names>\S+) and "),
+    "level_readings_mixed": re.compile(r"^(?P<names>.+) read \S+ in different ways"),
+}
+_ROWS_FOR_DRIFT = 64
+
+
+class Inspection:
+    """Of the `counters` that a query may use, or of all for None. It reads those `needed`."""
+
+    def __init__(self, scope: Scope, counters: frozenset[str] | None) -> None:
+        self._scope, self._counters = scope, counters
+        self.needed = counters
+        miscounts = (
+            gpus.has_fault(a.architecture, gpus.WAVES_MISCOUNTED) for a in scope.agents.values()
+        )
+        if counters is not None and any(miscounts):
+            self.needed = counters | set(plausibility.WAVES)
+        self._of_layouts: dict[tuple[int, int, Layout], Causes] = {}
+        self._censuses: dict[int, dict[int, Census]] = defaultdict(lambda: defaultdict(Census))
+        self._uncounted: Iterator[Block] | None = None
+
+    def parts(self, block: Block) -> Iterator[tuple[np.ndarray | None, Causes]]:
+        """The rows that are alike, or None for all, each with what is wrong in them."""
+        process = int(block.dispatches[0]) >> PROCESS_SHIFT
+        catalog, key = self._scope.catalog(block.agent_id), (process, block.agent_id, block.layout)
+        used = [s for s in block.layout.spans if not self._counters or s.counter in self._counters]
+        if key not in self._of_layouts:
+            found = [(s.counter, why) for s in used for why in self._of_span(s, catalog, process)]
+            self._of_layouts[key] = frozenset([*found, *self._drifting(block, catalog, used)])
+        causes = self._of_layouts[key] | self._false_zeros(block, catalog, process, used)
+        unfit = self._miscounted(block, catalog)
+        if unfit is None or not unfit.any():
+            yield None, causes
+            return
+        why = Spoilt("waves_miscounted", "the waves that were counted do not fit the grid")
+        of_waves = (span.counter for span in used if _counts_waves(span.counter, catalog))
+        yield unfit, causes | {(name, why) for name in of_waves}
+        if not unfit.all():
+            yield ~unfit, causes
+
+    def _of_span(self, span: Span, catalog: Catalog, process: int) -> Iterator[Spoilt]:
+        name, agent = span.counter, catalog.agent
+        if repeats := dict(span.dimensions or ()).get(REPEAT):
+            block = blocks.block_of(name, agent.architecture)
+            if repeats > dict((block and blocks.dimensions(agent, block)) or ()).get(REPEAT, 1):
+                yield Spoilt("repeated_samples", f"{name} has several samples under one ID")
+        is_unplaced = span.dimensions is None and not span.summed
+        if not (is_unplaced or any("LEVEL" in each for each in _behind(name, catalog))):
+            return
+        for note in self._reported.get(name, ()):
+            if note.source == self._sources[process] or note.source not in self._sources.values():
+                yield from _cause(note, span)
+
+    @cached_property
+    def _reported(self) -> dict[str, list[Diagnostic]]:
+        found = defaultdict(list)
+        for note in self._scope.capture.diagnostics(complete=True):
+            if note.code in _REPORTED and (match := _REPORTED[note.code].search(note.message)):
+                for name in match["names"].split(" and "):
+                    found[name].append(note)
+        return found
+
+    @cached_property
+    def _sources(self) -> dict[int, str | None]:
+        rows = self._scope.capture.table("processes", ["process_key", "source"]).iter_rows()
+        return defaultdict(lambda: None, rows)
+
+    def _drifting(self, block: Block, catalog: Catalog, used: list[Span]) -> Causes:
+        """Development builds of SDK 0.6 put each result in the place of its formula's 100.
+
+        One percentage that its raw counters show to drift speaks for those that have none.
+        """
+        stored = [span.counter for span in used if _is_percentage(span.counter, catalog)]
+        if not stored or self._scope.fact("merged"):
+            return frozenset()
+        keys = np.sort(block.dispatches[:_ROWS_FOR_DRIFT])
+        whole = next(b for b in self._scope.capture.blocks(keys) if keys[0] in b.dispatches)
+        whole = whole.rows(np.argsort(whole.dispatches)[:_ROWS_FOR_DRIFT])
+        binder = Binder(catalog, CollectedInputs(catalog, {0: whole.layout}, False, False))
+        for name in (name for name in whole.layout.slots if _is_percentage(name, catalog)):
+            for check in binder.bind(name, Expression("name", name)).facts.checks:
+                if check.name == name and _drifts(check, whole):
+                    reason = f"the percentages that the profiler stored drift, as {name} shows"
+                    why = Spoilt("stored_value_differs", reason)
+                    return frozenset((each, why) for each in stored)
+        return frozenset()
+
+    def _false_zeros(
+        self, block: Block, catalog: Catalog, process: int, used: list[Span]
+    ) -> Causes:
+        """Other blocks are looked at only until one of them clears the zeros of this one."""
+        agent, on_gpu = catalog.agent, self._censuses[block.agent_id]
+        census, names = on_gpu[process], {span.counter for span in used}
+        if names <= census.counting:
+            return frozenset()
+        census.add(block)
+        while names & census.zero and not (
+            census.is_awake(agent) and names.isdisjoint(census.impossible(agent, wary=True))
+        ):
+            self._uncounted = self._uncounted or self._scope.capture.blocks()
+            if (other := next(self._uncounted, None)) is None:
+                zero = plausibility.false_zeros(agent, census, on_gpu.values())
+                return frozenset((name, _zero(name, census, catalog)) for name in zero & names)
+            self._censuses[other.agent_id][int(other.dispatches[0]) >> PROCESS_SHIFT].add(other)
+        return frozenset()
+
+    def _miscounted(self, block: Block, catalog: Catalog) -> np.ndarray | None:
+        if not (counter := plausibility.waves_counter(catalog.agent, block)):
+            return None
+        keys, *sizes = self._grids
+        rows, waves = rows_of(keys, block.dispatches), block.counter(counter).sum(axis=1)
+        return plausibility.miscounted(catalog.agent, waves, *(size[rows] for size in sizes))
+
+    @cached_property
+    def _grids(self) -> list[np.ndarray]:
+        columns = ["dispatch_key", "grid_size", "workgroup_size"]
+        return [column.to_numpy() for column in self._scope.dispatches(columns)]
+
+
+def _cause(note: Diagnostic, span: Span) -> Iterator[Spoilt]:
+    match = _REPORTED[note.code].search(note.message)
+    stated = match.groupdict() if match else {}
+    if "count" in stated:
+        count, instances = int(stated["count"]), int(stated["instances"])
+        # Some values more than were expected may be a GPU that we know too little of.
+        is_wrong = count < instances or count % instances == 0
+        if is_wrong and count == span.count and span.dimensions is None:
+            yield Spoilt(note.code, f"{span.counter} has {count} of {instances} values")
+    elif "kept" not in stated or span.count == 1:
+        yield Spoilt(note.code, note.message, stated.get("kept", ""))
+
+
+def _zero(name: str, census: Census, catalog: Catalog) -> Spoilt:
+    if census.is_awake(catalog.agent):
+        return Spoilt("counters_read_zero", f"{name} read 0, which cannot be true", AS_DIVISOR)
+    return Spoilt("all_counters_zero", "the GPU did not count, although kernels ran", AS_DIVISOR)
+
+
+def _behind(name: str, catalog: Catalog) -> list[str]:
+    """The name, and those that its formula uses."""
+    try:
+        return list(catalog.used_by(Expression("name", name)))
+    except ProfilerError:  # A bad formula is reported when it is asked for.
+        return [name]
+
+
+def _counts_waves(name: str, catalog: Catalog) -> bool:
+    architecture = catalog.agent.architecture
+    return any(blocks.block_of(each, architecture) == "SQ" for each in _behind(name, catalog))
+
+
+def _is_percentage(name: str, catalog: Catalog) -> bool:
+    found = catalog.find(name)
+    return found is not None and found.unit == "%" and bool(found.formula)
+
+
+def _drifts(check: doubts.Check, block: Block) -> bool:
+    """Whether the first wrong value is about the right one times a hundredth of the one before."""
+    results = Plan(check.nodes).run(block, defaultdict(lambda: np.full(len(block.data), np.nan)))
+    stored, recomputed = (results.values[node][0] for node in check.nodes)
+    row = int(np.argmax(doubts.contradicted(check, stored, recomputed)))
+    implied, right = 100 * stored[row], recomputed[row] * stored[row - 1]
+    return row > 0 and right / plausibility.MOST_XCCS < implied < 1.01 * right
