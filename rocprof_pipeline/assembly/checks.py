@@ -55,6 +55,9 @@ def _dispatch_doubts(process: OpenProcess) -> Iterator[Diagnostic]:
     if backwards := set().union(*(rows.reversed for rows in sections)):
         message = "a dispatch ends before it starts, and has no duration"
         yield Diagnostic("reversed_interval", process.source, message, len(backwards))
+    if untimed := max((rows.untimed for rows in sections), default=0):
+        message = "a dispatch has no times: the profiler wrote 0 for them"
+        yield Diagnostic("zero_timestamps", process.source, message, untimed)
     if repeats := max((sum(rows.repeats.copy().values()) for rows in sections), default=0):
         message = "a dispatch ID comes again in one file; only its first row is kept"
         yield Diagnostic("damaged_record", process.source, message, repeats)

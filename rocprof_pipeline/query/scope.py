@@ -11,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rocprof_pipeline.assembly.capture import Capture
+from rocprof_pipeline.assembly.ranges import NESTED_BY
 from rocprof_pipeline.metrics.definition import Definition
 from rocprof_pipeline.metrics.definitions import Definitions, installed_folder
 from rocprof_pipeline.query.journal import Journal
@@ -146,7 +147,7 @@ class Scope:
         keys = ["process_key", "correlation_id"]
         table = self.capture.table
         dispatches = table("dispatches", ["dispatch_key", "launch_key", *keys])
-        ranges = table("ranges")
+        ranges = table("ranges", [*NESTED_BY, "kind"])
         if ranges.is_empty():
             return pl.Series("range_path", dtype=pl.String).clear(dispatches.height)
         calls = table("api_calls", [*keys, "thread_id", "start_ns"])

@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from rocprof_pipeline.tables.errors import ProfilerError
 
 # Counters and stored metrics, each with why it is wrong.
 Causes = frozenset[tuple[str, Spoilt]]
+_InRows = Iterator[tuple[doubts.Mask, Causes]]
 
 # Only a reader sees these faults, and its diagnostic is their one record. Each rule finds the
 # names that it concerns, and for some the count of values by which their dispatches are told.
@@ -42,6 +44,7 @@ _REPORTED = {
     "level_readings_mixed": re.compile(r"^(?P<names>.+) read \S+ in different ways"),
 }
 _ROWS_FOR_DRIFT = 64
+_LEAST_WITHOUT_FRACTION = 20  # From here on, it is under 5 % of the value.
 
 
 class Inspection:
@@ -65,31 +68,45 @@ class Inspection:
         catalog, key = self._scope.catalog(block.agent_id), (process, block.agent_id, block.layout)
         used = [s for s in block.layout.spans if not self._counters or s.counter in self._counters]
         if key not in self._of_layouts:
-            found = [(s.counter, why) for s in used for why in self._of_span(s, catalog, process)]
-            self._of_layouts[key] = frozenset([*found, *self._drifting(block, catalog, used)])
+            own = [(s.counter, why) for s in used for why in self._of_span(s, block, process)]
+            self._of_layouts[key] = frozenset([*own, *self._drifting(block, catalog, used)])
         causes = self._of_layouts[key] | self._false_zeros(block, catalog, process, used)
-        unfit = self._miscounted(block, catalog)
-        if unfit is None or not unfit.any():
+        found = [*self._miscounted(block, catalog, used), *self._cut_off(block, catalog, used)]
+        if not (found := [(rows, whys) for rows, whys in found if rows.any()]):
             yield None, causes
             return
-        why = Spoilt("waves_miscounted", "the waves that were counted do not fit the grid")
-        of_waves = (span.counter for span in used if _counts_waves(span.counter, catalog))
-        yield unfit, causes | {(name, why) for name in of_waves}
-        if not unfit.all():
-            yield ~unfit, causes
+        kinds, alike = np.unique([rows for rows, _ in found], axis=1, return_inverse=True)
+        for number, kind in enumerate(kinds.T):
+            yield alike == number, causes.union(*compress((whys for _, whys in found), kind))
 
-    def _of_span(self, span: Span, catalog: Catalog, process: int) -> Iterator[Spoilt]:
-        name, agent = span.counter, catalog.agent
-        if repeats := dict(span.dimensions or ()).get(REPEAT):
-            block = blocks.block_of(name, agent.architecture)
-            if repeats > dict((block and blocks.dimensions(agent, block)) or ()).get(REPEAT, 1):
-                yield Spoilt("repeated_samples", f"{name} has several samples under one ID")
+    def _of_span(self, span: Span, block: Block, process: int) -> Iterator[Spoilt]:
+        name, catalog = span.counter, self._scope.catalog(block.agent_id)
+        unit = blocks.block_of(name, catalog.agent.architecture)
+        hardware = blocks.dimensions(catalog.agent, unit) if unit else None
+        if dict(span.dimensions or ()).get(REPEAT, 1) > dict(hardware or ()).get(REPEAT, 1):
+            yield Spoilt("repeated_samples", f"{name} has several samples under one ID")
         is_unplaced = span.dimensions is None and not span.summed
+        if (
+            is_unplaced
+            and hardware is None
+            and span.count < (most := self._most[block.agent_id, name])
+        ):
+            yield Spoilt("missing_instances", f"{name} has {span.count} of {most} values")
         if not (is_unplaced or any("LEVEL" in each for each in _behind(name, catalog))):
             return
         for note in self._reported.get(name, ()):
             if note.source == self._sources[process] or note.source not in self._sources.values():
                 yield from _cause(note, span)
+
+    @cached_property
+    def _most(self) -> dict[tuple[int, str], int]:
+        """Where the hardware's instances are unknown, the fullest dispatch shows them."""
+        most: dict[tuple[int, str], int] = defaultdict(int)
+        for each in self._scope.capture.layouts():
+            for span in each.layout.spans:
+                key = each.agent_id, span.counter
+                most[key] = max(most[key], span.count)
+        return most
 
     @cached_property
     def _reported(self) -> dict[str, list[Diagnostic]]:
@@ -144,12 +161,25 @@ class Inspection:
             self._censuses[other.agent_id][int(other.dispatches[0]) >> PROCESS_SHIFT].add(other)
         return frozenset()
 
-    def _miscounted(self, block: Block, catalog: Catalog) -> np.ndarray | None:
-        if not (counter := plausibility.waves_counter(catalog.agent, block)):
-            return None
-        keys, *sizes = self._grids
-        rows, waves = rows_of(keys, block.dispatches), block.counter(counter).sum(axis=1)
-        return plausibility.miscounted(catalog.agent, waves, *(size[rows] for size in sizes))
+    def _miscounted(self, block: Block, catalog: Catalog, used: list[Span]) -> _InRows:
+        if counter := plausibility.waves_counter(catalog.agent, block):
+            keys, *sizes = self._grids
+            rows, waves = rows_of(keys, block.dispatches), block.counter(counter).sum(axis=1)
+            unfit = plausibility.miscounted(catalog.agent, waves, *(size[rows] for size in sizes))
+            why = Spoilt("waves_miscounted", "the waves that were counted do not fit the grid")
+            names = (span.counter for span in used if _counts_waves(span.counter, catalog))
+            yield unfit, frozenset((name, why) for name in names)
+
+    def _cut_off(self, block: Block, catalog: Catalog, used: list[Span]) -> _InRows:
+        for name in (span.counter for span in used if catalog.text_of(span.counter)):
+            if self._lacks_fractions and _has_fractions(name, catalog):
+                why = Spoilt("fractions_cut", f"the stored {name} is small and lost its fraction")
+                small = np.abs(block.counter(name)[:, 0]) < _LEAST_WITHOUT_FRACTION
+                yield small, frozenset({(name, why)})
+
+    @cached_property
+    def _lacks_fractions(self) -> bool:
+        return any(note.code == "fractions_cut" for note in self._scope.capture.diagnostics())
 
     @cached_property
     def _grids(self) -> list[np.ndarray]:
@@ -187,6 +217,11 @@ def _behind(name: str, catalog: Catalog) -> list[str]:
 def _counts_waves(name: str, catalog: Catalog) -> bool:
     architecture = catalog.agent.architecture
     return any(blocks.block_of(each, architecture) == "SQ" for each in _behind(name, catalog))
+
+
+def _has_fractions(name: str, catalog: Catalog) -> bool:
+    texts = map(catalog.text_of, _behind(name, catalog))
+    return any("/" in text or ",avr" in text for text in texts)
 
 
 def _is_percentage(name: str, catalog: Catalog) -> bool:

@@ -19,7 +19,8 @@ def counter_csv(folder, launches, gpu="mi300x"):
         traced.append([*launch, *times, 0, 0, 128, 1, 1, x, y, 1])
         launch = [number, number, "Agent 1", 1, 7, 7, x * y, *named, 128, 0, 0, 16, 0, 32]
         counted += [[*launch, name, float(value), *times] for name, value in counters.items()]
-    agent = rp.simulate(gpu, dispatches=1).agents.filter(type="GPU").collect().row(0, named=True)
+    simulated = rp.simulate(gpu, dispatches=1, counters=["GRBM_COUNT"])
+    agent = simulated.agents.filter(type="GPU").collect().row(0, named=True)
     numbers = {name.title(): value for name, value in agent.items() if type(value) is int}
     stated = numbers | {"Node_Id": 1, "Logical_Node_Id": 1, "Agent_Type": "GPU"}
     stated = {name: value for name, value in stated.items() if name != "Agent_Id"}

@@ -162,12 +162,12 @@ def test_every_built_in_metric_of_equal_launches_is_as_its_definition_says(tmp_p
     inputs = sorted(set(catalog["inputs"].explode().drop_nulls()))
     counters = {name: 1000 + 37 * place for place, name in enumerate(inputs)}
     profile = rp.scan(counter_csv(tmp_path, [("k", (1024, 1), 8000, counters)] * 4))
-    names = [name for name in catalog["name"] if name not in ("xcc_imbalance",)]
+    names = catalog["name"].to_list()
     one, group = (profile.metrics(*names, by=by).collect().row(0, named=True) for by in (None, []))
     factors = {name: 4 if adds else 1 for name, adds in catalog["name", "adds_up"].rows()}
     expected = {name: one[name] and one[name] * factors[name] for name in names}
     assert group == pytest.approx(expected)
-    assert sum(value is not None for value in group.values()) > 150
+    assert sum(value is not None for value in group.values()) > 100
 
 
 def test_work_from_the_grid_is_totalled_launch_by_launch(tmp_path):

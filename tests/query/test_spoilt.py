@@ -102,6 +102,16 @@ def test_one_stored_percentage_that_its_counters_rule_out(tmp_path):
     assert column(profile, "VALUBusy", []) == [None]
 
 
+def test_small_stored_metrics_that_lost_their_fractions(tmp_path, opened):
+    stored = [{"VALUBusy": busy, "TCC_HIT_sum": 3} for busy in (0, 57)]
+    folder = counter_csv(tmp_path / "run", [("k", (256, 1), 1000, each) for each in stored])
+    file = folder / "7_counter_collection.csv"
+    of_rocm_6_2 = pl.read_csv(file).drop("Kernel_Id", "Accum_VGPR_Count", "^.*_Timestamp$")
+    of_rocm_6_2.cast({"Counter_Value": int}).write_csv(file)
+    profile = opened(folder)
+    assert (column(profile, "VALUBusy"), column(profile, "TCC_HIT_sum")) == ([None, 57], [3, 3])
+
+
 def test_a_level_counter_that_holds_its_twins_readings_too(shared, opened):
     profile = opened(shared / "compute" / "workloads" / "mi300x_rocpd")
     with pytest.warns(rp.ProfilerWarning, match="SQ_IFETCH_LEVEL and .* both hold the total"):
