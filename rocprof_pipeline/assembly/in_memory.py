@@ -67,7 +67,7 @@ class SamplesCapture(Capture):
         found = self._regrouper.diagnostics(NAME)
         # Samples that never came are blanks too, and are reported already.
         if blanks and all(each.code != "missing_instances" for each in found):
-            message = "a value is null or NaN, and is passed over"
+            message = "a value is null or NaN"
             found.append(Diagnostic("missing_instances", NAME, message, blanks))
         return found
 
