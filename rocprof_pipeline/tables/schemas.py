@@ -24,7 +24,9 @@ _HOST = column("host", TEXT, "Host name; clocks of different hosts cannot be com
 _PID = column("pid", INT, "Process ID")
 _RANK = column("rank", INT, "MPI or Slurm rank, where the source tells it")
 _PASS = column("pass_id", INT, "Which execution of the program or of a replayed kernel")
-_TIMED = column("timed", FLAG, "Whether this is of the pass that time statistics come from")
+_TIMED = column(
+    "timed", FLAG, "Whether this is of the pass that time statistics of its table come from"
+)
 _PROCESS = (_PROCESS_KEY, _HOST, _PID, _RANK, _PASS, _TIMED)
 _AGENT = column("agent_id", INT, "Key into agents")
 _ARCHITECTURE = column("architecture", TEXT, "Such as gfx942; null for a CPU or if not stated")
@@ -183,9 +185,9 @@ SCHEMAS: dict[str, pa.Schema] = {
     "ranges": table(
         "One ROCTx range or mark",
         *_PROCESS,
-        column("name", TEXT, "Its message"),
+        column("name", TEXT, "Its message; null where the source has lost it"),
         column("kind", TEXT, "range or mark"),
-        column("path", TEXT, "The names from the outermost range down to this one, joined by /"),
+        column("path", TEXT, "Names from the outermost range down, joined by /; %2F is a name's /"),
         column("depth", INT, "How many ranges enclose it"),
         _THREAD,
         _CORRELATION,

@@ -58,6 +58,12 @@ class Header:
         """The position of the first column of that name, or else of another spelling."""
         return self._positions.get(name, self._positions[key(name)])
 
+    def widths(self, start: bytes) -> list[int]:
+        """How many cells the first records have, up to the last that is not empty."""
+        lines = start[self.end :].decode(errors="replace").splitlines()
+        widths = (len(_cells(line, self.separator)) for line in lines[:MAX_TITLE_LINES])
+        return [width for width in widths if width]
+
 
 def find_header(start: bytes, names: tuple[str, ...]) -> Header | None:
     """The first line that has all of `names` as cells."""

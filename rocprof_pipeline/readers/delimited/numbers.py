@@ -116,3 +116,10 @@ def lost_last_digit(values: pl.Series) -> bool:
         return False
     long = values.filter(values >= 10**15)
     return not (long % 10 != 0).any() and long.n_unique() >= 6
+
+
+def are_too_coarse(times: pl.Series) -> bool:
+    """Whether nanoseconds since 1970 were cut to 15 digits, which leaves steps of 10 us."""
+    if times.dtype != pl.Int64 or cast(int, times.max() or 0) < 10**18:
+        return False
+    return not (times % 10**4 != 0).any() and times.n_unique() >= 6

@@ -115,8 +115,15 @@ class Table:
         size = self._windows.usual_size * (_WINDOWS_FOLDED if folds else 1)
         read = partial(self._folded if folds else self._plain, columns=columns)
         windows = self._windows.between(*(self.stretch or (self.header.end, self.size)), size)
+        coarse = False
         for readings in (read_ahead if self.size > size else map)(read, windows):
             for frame, notes in readings:
+                # A last batch may have too few rows to show it.
+                times = [name for name in columns.interval or () if name in frame]
+                if coarse := coarse or any(numbers.are_too_coarse(frame[name]) for name in times):
+                    message = "its times keep only 15 digits, too few for a duration, and are null"
+                    notes.append(Diagnostic("digits_lost", self.file.name, message, frame.height))
+                    frame = frame.with_columns(frame[name].clear(frame.height) for name in times)
                 yield frame, notes + self._lost_digits(frame, columns)
         ended = self._windows.read(self.header.end - 1, self.header.end) in b"\r\n"
         if cause := self.file.damage or (not ended and "it stops within its header"):

@@ -44,7 +44,10 @@ class Counter:
 
 @dataclass(frozen=True, eq=False)
 class Execution:
-    """What one execution of a kernel gave. `order` is as in `Block`."""
+    """What one execution of a kernel gave.
+
+    `order` is as in `Block`. In it, the column after the last stands for a value that is absent.
+    """
 
     layout: Layout
     order: Columns | None
@@ -107,8 +110,16 @@ class Layouts:
                 raise SourceError(self._source, f"{cause}; the limit is {MAX_INSTANCES:,}")
             if isinstance(counter, _Unnamed):
                 doubts.append(("unnamed_counter", f"the file does not name {counter.name}"))
-            spans.append(_span(counter, own.size))
-            doubts += _misfit(agent, counter, own.size)
+            stated = _only_stated(agent, counter)
+            if stated not in (0, own.size):
+                code = "missing_instances" if own.size < stated else "extra_instances"
+                seen = f"has {own.size} of {stated} values, which get no coordinates"
+                doubts.append((code, f"{counter.name} {seen}"))
+            if own.size < stated <= MAX_INSTANCES:
+                columns[counter] = np.pad(own, (0, stated - own.size), constant_values=width)
+            fits = _size(counter.dimensions) == own.size
+            extents = counter.dimensions if fits else None
+            spans.append(Span(counter.name, columns[counter].size, extents))
         order = np.concatenate(list(columns.values()))
         return Execution(
             Layout(tuple(spans)),
@@ -132,17 +143,10 @@ class _Unnamed(Counter):
     """A handle that the file does not describe."""
 
 
-def _span(counter: Counter, count: int) -> Span:
-    fits = _size(counter.dimensions) == count
-    return Span(counter.name, count, counter.dimensions if fits else None)
-
-
-def _misfit(agent: Agent, counter: Counter, count: int) -> Iterable[Doubt]:
-    """Where the topology tells a counter's extents, `assembly` holds the count against them."""
-    stated = _size(counter.dimensions)
-    if stated not in (0, count) and not counter.formula and _topology(agent, counter) is None:
-        code = "missing_instances" if count < stated else "extra_instances"
-        yield code, f"{counter.name} has {count} of {stated} values, which get no coordinates"
+def _only_stated(agent: Agent, counter: Counter) -> int:
+    """How many values the file says, or 0 where `assembly` can tell that from the topology."""
+    is_known = counter.formula or _topology(agent, counter) is not None
+    return 0 if is_known else _size(counter.dimensions)
 
 
 def _size(extents: Dimensions | None) -> int:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 import polars as pl
+from xxhash import xxh3_64_intdigest
 
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.records import STATED, Rows
@@ -24,12 +25,53 @@ _NOT_RANGES = ("roctxRangePop", "roctxRangeStop", "roctxGetThreadId")
 _GPU = 2
 _LONGEST_FROM_ZERO_NS = 10**9
 MARK = "roctxMarkA"
+# What stands in place of a range's name where its message is absent.
+NO_MESSAGE = (
+    MARK,
+    "roctxThreadRangeA",
+    "roctxProcessRangeA",
+    "roctxRangePushA",
+    "roctxRangeStartA",
+)
 Number = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1)]
 
 # Our columns, and the SDK's names for them.
 SEGMENTS = {"lds_bytes": "group_segment_size", "scratch_bytes": "private_segment_size"}
 REGISTERS = {"vgpr_count": "arch_vgpr_count", "sgpr_count": "sgpr_count"}
 RESOURCES = {**REGISTERS, "accum_vgpr_count": "accum_vgpr_count", **SEGMENTS}
+# What tells kernels apart where they have no ID. Triton gives all its builds of one the same name.
+KERNEL_TRAITS = ("kernel_name", *REGISTERS, "accum_vgpr_count")
+
+
+# Kinds of record, in rocprofv3's capitals or in rocprofiler-systems' small letters.
+RANGE_KINDS = "(?i)^MARKER_CORE|^rocm_marker_api$"
+_CALL_KINDS = "(?i)_API|OMPT$"
+_READ_KINDS = f"{_CALL_KINDS}|KERNEL_DISPATCH$|MEMORY_COPY$"
+_UNREAD_KINDS = {
+    "kfd|page_migrat|unified_memory": "driver events (page migrations, faults, queue evictions)",
+    "alloc|scratch_memory": "memory allocations",
+    "graph": "graph launches",
+    "hip_event": "HIP events",
+    "pc_sampl": "PC samples",
+    "spm": "streamed (SPM) counter readings",
+    "counter": "counter readings over time",
+    "amd_smi|^device_|^ainic": "device readings (such as power and temperature)",
+    "^cpu_|^process_|^thread_|sampling": "samples of the CPU",
+}
+
+
+def not_read(source: str, kinds: Iterable[str]) -> Iterator[Diagnostic]:
+    """Names those kinds of record that have no table. A kind that is unknown keeps its name."""
+    names = {
+        next(
+            (name for sign, name in _UNREAD_KINDS.items() if re.search(sign, kind.lower())),
+            f"records of the kind {kind[:80]!r}",
+        )
+        for kind in kinds
+        if kind and not re.search(_READ_KINDS, kind)
+    }
+    for name in sorted(names):
+        yield Diagnostic("records_not_read", source, f"its {name} are not read")
 
 
 def _rows(table: str, frame: pl.DataFrame) -> Rows:
@@ -79,15 +121,20 @@ def with_replays(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     earlier: list[np.ndarray] = []
     for batch in batches:
         ids = batch["dispatch_id"].fill_null(-1).to_numpy()
-        order = np.argsort(ids, kind="stable")
-        ids, replays = ids[order], np.empty_like(ids)
-        replays[order] = np.arange(ids.size) - ids.searchsorted(ids)
-        if ids.size:
-            for seen in earlier:
-                if seen[0] <= ids[-1] and ids[0] <= seen[-1]:
-                    replays[order] += seen.searchsorted(ids, "right") - seen.searchsorted(ids)
-            earlier.append(ids)
-        yield batch.with_columns(replay=replays)
+        yield batch.with_columns(replay=count_earlier(ids, earlier))
+
+
+def count_earlier(ids: np.ndarray, earlier: list[np.ndarray]) -> np.ndarray:
+    """How often each of `ids` came before, here or in `earlier`, to which they are then added."""
+    order = np.argsort(ids, kind="stable")
+    ids, counts = ids[order], np.empty_like(ids)
+    counts[order] = np.arange(ids.size) - ids.searchsorted(ids)
+    if ids.size:
+        for seen in earlier:
+            if seen[0] <= ids[-1] and ids[0] <= seen[-1]:
+                counts[order] += seen.searchsorted(ids, "right") - seen.searchsorted(ids)
+        earlier.append(ids)
+    return counts
 
 
 def kernel_rows(symbols: pl.DataFrame) -> Rows:
@@ -96,6 +143,31 @@ def kernel_rows(symbols: pl.DataFrame) -> Rows:
     return _rows(
         "kernels", symbols.filter(pl.col("mangled_name").ne_missing("")).with_columns(name)
     )
+
+
+def kernel_ids(kernels: pl.DataFrame) -> pl.Series:
+    """A negative number for each distinct row, the same in every batch and file."""
+    _, firsts, which = np.unique(kernels.hash_rows(), return_index=True, return_inverse=True)
+    ids = [
+        -2 - (xxh3_64_intdigest(repr(kernel).encode()) >> 2) for kernel in kernels[firsts].rows()
+    ]
+    return pl.Series("kernel_id", np.array(ids, np.int64)[which])
+
+
+def with_new_names(dispatches: pl.DataFrame) -> pl.DataFrame:
+    """A symbol under a `new_name` is a kernel of its own. `symbol_id` keeps the symbol's ID."""
+    named = dispatches.with_columns(pl.col("new_name").replace("", None), symbol_id="kernel_id")
+    own = kernel_ids(named.select("kernel_id", "new_name"))
+    return named.with_columns(own.zip_with(named["new_name"].is_not_null(), named["kernel_id"]))
+
+
+def renamed_kernels(symbols: pl.DataFrame, dispatches: Iterable[pl.DataFrame]) -> Iterator[Rows]:
+    """The kernels that `with_new_names` made of `symbols`."""
+    described = symbols.drop("kernel_name").rename({"kernel_id": "symbol_id"})
+    for batch in dispatches:
+        named = batch.select("kernel_id", "symbol_id", kernel_name="new_name").drop_nulls()
+        distinct = named.unique(maintain_order=True)
+        yield kernel_rows(distinct.join(described, "symbol_id", "left", maintain_order="left"))
 
 
 def definition_rows(counters: pl.DataFrame) -> Rows:
@@ -126,13 +198,18 @@ def copy_rows(copies: pl.DataFrame) -> Rows:
     return _rows("memory_copies", without_zero_times(copies)[0].with_columns(direction))
 
 
+def only_calls(regions: pl.DataFrame) -> pl.DataFrame:
+    """rocpd keeps driver events and functions of the host among the calls and the ranges."""
+    return regions.filter(pl.col("domain").str.contains(_CALL_KINDS).fill_null(True))
+
+
 def call_rows(calls: pl.DataFrame) -> Iterator[Rows]:
     """The SDK records a range or a mark as a call of ROCTx, with a `message`."""
     function = pl.col("function")
-    is_range = pl.col("domain").str.starts_with("MARKER_CORE") & ~function.is_in(_NOT_RANGES)
+    is_range = pl.col("domain").str.contains(RANGE_KINDS) & ~function.is_in(_NOT_RANGES)
     calls = calls.with_columns(
-        pl.col("parent_id").replace(0, None),
-        name=pl.coalesce("message", function),
+        pl.col("^(parent|correlation)_id$").replace(0, None),
+        name=pl.coalesce("message", pl.when(~function.is_in(NO_MESSAGE)).then(function)),
         kind=pl.when(function == MARK).then(pl.lit("mark")).otherwise(pl.lit("range")),
         is_range=is_range.fill_null(False),
     )

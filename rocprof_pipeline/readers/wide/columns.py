@@ -1,6 +1,7 @@
 """Which columns of a table describe a dispatch, and which are counters."""
 
 import re
+from dataclasses import replace
 
 import polars as pl
 
@@ -29,6 +30,7 @@ _SPELLINGS = {
 _UNUSED = (
     *("Queue_Index", "Stream_Id", "Correlation_ID", "Kernel_ID", "XCC_Index"),
     *("Wave_Size", "fbar", "sig", "obj", "DispatchNs", "CompleteNs", "DurationNs", "Guid", "Kind"),
+    *("Graph_Exec_Id", "Graph_Node_Id", "Replay_Pass"),
 )
 _COUNTER_NAME = re.compile(r"[a-z_][a-z0-9_]*(\[\d{1,5}\])?")
 # Joining passes leaves copies of a column, numbered by their pass.
@@ -51,7 +53,19 @@ def find_dispatch_table(file: SourceFile) -> Table | None:
         for number in _SPELLINGS["dispatch_id"]
         for kernel in _SPELLINGS["kernel_name"]
     )
-    return next(filter(None, found), None)
+    table = next(filter(None, found), None)
+    return table and _as_in_rows(table)
+
+
+def _as_in_rows(table: Table) -> Table:
+    """rocprofv2 of ROCm 6.1 writes v1's header, and leaves `sig` and `obj` out of every row."""
+    if not table.has("sig", "obj", "wave_size", "CompleteNs"):
+        return table
+    names = tuple(name for name in table.names if key(name) not in ("sig", "obj"))
+    widths = table.header.widths(table.file.head)
+    if 2 * widths.count(len(names)) <= len(widths):
+        return table
+    return replace(table, header=replace(table.header, names=names))
 
 
 def is_long(table: Table) -> bool:

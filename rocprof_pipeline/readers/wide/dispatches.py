@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from rocprof_pipeline.counters.layouts import Block, Layout
 from rocprof_pipeline.readers.records import NO_AGENT, STATED, Item, Rows
+from rocprof_pipeline.readers.sdk.rows import KERNEL_TRAITS, kernel_ids
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 
 # A row that repeats a dispatch ID is numbered by its position, plus this.
@@ -48,17 +49,14 @@ class Dispatches:
 
     def __init__(self, source: str, layout: Layout, order: NDArray[np.int64]) -> None:
         self._source, self._layout, self._order = source, layout, order
-        self._kernel_ids: dict[str, int] = {}
         self._seen = pl.Series(dtype=pl.Int64)
         self._highest = -np.inf
         self._renumbered = 0
 
     def items(self, rows: pl.DataFrame, values: NDArray[np.float64]) -> Iterator[Item]:
         """`values` has a row for each of `rows`, and the slots of the layout at `order`."""
-        for name in rows["kernel_name"].unique(maintain_order=True):
-            self._kernel_ids.setdefault(name, len(self._kernel_ids))
         rows = with_whole_times(rows).with_columns(
-            kernel_id=pl.col("kernel_name").replace_strict(self._kernel_ids, return_dtype=pl.Int64),
+            kernel_ids(rows[[name for name in KERNEL_TRAITS if name in rows]]),
             dispatch_id=self._distinct(rows["dispatch_id"]),
         )
         yield _stated("kernels", rows.unique("kernel_id", keep="first", maintain_order=True))

@@ -107,14 +107,6 @@ def test_a_trace_without_dispatch_ids_is_numbered_and_never_joined(tmp_path):
     assert "no Dispatch_Id" in only_note(tmp_path)[1]
 
 
-def test_labels_that_fit_both_numberings_are_logical_and_say_so(tmp_path):
-    agents = [(0, 0, "CPU", "cpu"), (2, 1, "GPU", "gfx90a"), (3, 2, "GPU", "gfx942")]
-    write(tmp_path / "7_agent_info.csv", AGENT_COLUMNS, agents)
-    counters(tmp_path / "7_counter_collection.csv", counter_row(1, "A", 1.0, agent="Agent 2"))
-    found = read(tmp_path)
-    assert (found.dispatches[7, 1, 0]["agent_id"], found.codes) == (2, ["agent_numbering"])
-
-
 def test_labels_stay_apart_with_no_agent_file(tmp_path):
     labels = ["Agent 1", "GPU 1", "CPU 1", "?"]
     rows = [trace_row(at, agent=label) for at, label in enumerate(labels)]

@@ -176,7 +176,7 @@ def test_pc_samples_are_named(busy, tmp_path):
         process["buffer_records"]["pc_sample_host_trap"].append({"inst_index": 0})
 
     read = Read(edited_json(busy, tmp_path, add_sample))
-    assert read.messages == "its pc_sample_host_trap records are not read"
+    assert read.messages == "its PC samples are not read"
 
 
 def test_joined_files_are_two_processes(original, busy, saved, request):
@@ -215,7 +215,7 @@ def test_sdk_0_5_has_its_registers_and_its_cut_reported(shared):
     read = Read(only(shared / "amd-written/sdk-0.5.0-overflow", "json"))
     assert read.codes == {"values_cut"}
     assert "512 values a dispatch: TCC_BUBBLE has 16 of 128" in read.messages
-    assert set(read["kernels"].filter(kernel_id=2)["vgpr_count"]) == {None, 24}
+    assert set(read["kernels"].filter(kernel_id=2)["vgpr_count"]) == {24}
 
 
 def test_rocm_6_2_has_room_for_256_values(shared, tmp_path):

@@ -1,23 +1,23 @@
-"""rocpd, the SQLite database that rocprofv3 writes by default from ROCm 7 on."""
+"""rocpd, the SQLite database of rocprofv3 from ROCm 7 on, and of rocprofiler-systems."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
-import msgspec
 import polars as pl
 
 from rocprof_pipeline.readers.files import SourceFile
-from rocprof_pipeline.readers.formats.rocpd.counters import Counters
+from rocprof_pipeline.readers.formats.rocpd.counters import Counters, other_events
 from rocprof_pipeline.readers.formats.rocpd.database import Connection, Database, texts
-from rocprof_pipeline.readers.formats.rocpd.environment import launch_of
+from rocprof_pipeline.readers.formats.rocpd.environment import launch_of, members, renames_kernels
 from rocprof_pipeline.readers.formats.rocpd.schema import Tables, table_sets
 from rocprof_pipeline.readers.formats.rocpd.traces import Traces
 from rocprof_pipeline.readers.records import Format, Item, Process, Section
-from rocprof_pipeline.readers.sdk.rows import agents, prefix_of
+from rocprof_pipeline.readers.sdk.rows import agents, not_read, prefix_of
 from rocprof_pipeline.readers.sdk.samples import sample_section
 from rocprof_pipeline.tables.diagnostics import Diagnostic, tallied
 from rocprof_pipeline.tables.errors import SourceError
@@ -25,13 +25,13 @@ from rocprof_pipeline.tables.errors import SourceError
 _NAME = "rocpd"
 _MAGIC = b"SQLite format 3\0"
 _OUR_TABLES = re.compile(rb"rocpd_info_|rocpd_metadata_[0-9a-f]{8}_")
-_KNOWN_SCHEMA = re.compile(r"3(\.0(\.\d+)?)?")
+_KNOWN_SCHEMA = re.compile(r"3(\.[01](\.\d+)?)?")
 _COMPANIONS = (".db-journal", ".db-wal", ".db-shm")
 _STATED = ("pid", "host", "command", "start_ns", "end_ns")
-_NOT_READ = {
-    "PC samples": ("gpu_pc_sample", "id"),
-    "streamed (SPM) counter readings": ("pmc_event", "sample_id"),
-}
+# Any other table that has rows holds records that are not read.
+_KNOWN_TABLES = re.compile(
+    "info_.*|metadata|string|track|event|arg|pmc_event|region|sample|kernel_dispatch|memory_copy"
+)
 Part = Callable[[Connection], Iterator[Item]]
 
 
@@ -91,18 +91,22 @@ def _processes_in(tables: Tables, connection: Connection) -> Iterator[Process]:
         damage = (doubt.message for doubt in connection.doubts if doubt.code == "damaged_record")
         raise SourceError(connection.source, next(damage, cause).partition(";")[0])
     for row in listed.iter_rows(named=True):
-        traces = Traces(tables, row["id"] if listed.height > 1 else None)
+        asked = renames_kernels(row["options"], row["environment"])
+        renames = asked and tables.has("kernel_dispatch", "region_name_id")
+        traces = Traces(tables, row["id"] if listed.height > 1 else None, renames)
         described = _agents(traces, connection)
         counters = Counters(traces, described, connection)
-        unread = list(_not_read(tables, connection))
         stated: dict[str, Any] = {name: row[name] or None for name in _STATED}
+        if not stated["start_ns"]:  # rocprofiler-systems states none.
+            with suppress(SourceError):
+                stated["start_ns"], stated["end_ns"] = traces.life(connection)
         yield Process(
             files=database.files,
             format=_NAME,
             prefix=prefix_of(database.file),
             sections=_sections(traces, counters),
             agents=described,
-            diagnostics=tallied([*connection.doubts, *unread]),
+            diagnostics=tallied(connection.doubts),
             counted=counters.counted,
             guid=tables.suffix.lstrip("_").replace("_", "-").lower() or None,
             **stated,
@@ -121,14 +125,22 @@ def _check_schema(tables: Tables, connection: Connection) -> None:
 
 
 def _not_read(tables: Tables, connection: Connection) -> Iterator[Diagnostic]:
-    """Streamed readings are written after the dispatches' totals, so the last row shows them."""
-    for kind, (table, column) in _NOT_READ.items():
-        if tables.has(table, column):
-            last = f"SELECT {column} IS NOT NULL FROM {tables[table]} ORDER BY rowid DESC LIMIT 1"
-            with suppress(SourceError):  # Damage is reported where it costs something.
-                if connection.query(last).to_series().sum():
-                    message = f"its {kind} are not read"
-                    yield Diagnostic("records_not_read", connection.source, message)
+    """Most records have an event, whose category is their kind."""
+    categories = f"SELECT DISTINCT category_id FROM {tables['event']}"
+    sought = {f"FROM {tables['string']} WHERE id IN ({categories})": "string"}
+    for table in filterfalse(_KNOWN_TABLES.fullmatch, tables.stored):
+        sought[f"FROM {tables[table]} LIMIT 1"] = "'" + table.replace("'", "''") + "'"
+    if tables.has("pmc_event", "sample_id"):
+        # Streamed readings bear their dispatch's event. Only driver events are written later.
+        last = f"SELECT sample_id, event_id FROM {tables['pmc_event']} ORDER BY rowid DESC LIMIT -1"
+        launched = f"NOT EXISTS ({other_events(tables)} AND e.id = p.event_id)"
+        rest = f"FROM ({last}) p WHERE {launched} LIMIT 1"
+        sought[rest] = "iif(p.sample_id IS NULL, '', 'spm')"
+    kinds: list[str] = []
+    for rest, kind in sought.items():
+        with suppress(SourceError):  # Damage is reported where it costs something.
+            kinds.extend(connection.frame(texts(kind=kind), rest)["kind"])
+    return not_read(connection.source, kinds)
 
 
 def _listed_processes(tables: Tables, connection: Connection) -> pl.DataFrame:
@@ -136,7 +148,7 @@ def _listed_processes(tables: Tables, connection: Connection) -> pl.DataFrame:
     on_node = tables.has(table, "nid") and tables.has("info_node", "id hostname")
     columns = {
         **tables.integers(table, id="id", pid="pid", start_ns="init", end_ns="fini"),
-        **tables.texts(table, command="command", environment="environment"),
+        **tables.texts(table, command="command", environment="environment", options="extdata"),
         **texts(host="n.hostname" if on_node else "NULL"),
     }
     joins = f"LEFT JOIN {tables['info_node']} n ON n.id = t.nid" if on_node else ""
@@ -145,18 +157,20 @@ def _listed_processes(tables: Tables, connection: Connection) -> pl.DataFrame:
 
 def _agents(traces: Traces, connection: Connection) -> pl.DataFrame:
     tables, table = traces.tables, "info_agent"
-    places = {"node_id": "id", "logical_node_id": "logical_index", "gpu_index": "type_index"}
+    places = {
+        "agent_id": "id",
+        "node_id": "absolute_index" if tables.has(table, "absolute_index") else "id",
+        "logical_node_id": "logical_index",
+        "gpu_index": "type_index",
+        "device_id": "uuid",
+    }
     names = {name: name for name in ("type", "name", "product_name", "extdata")}
     columns = {**tables.integers(table, **places), **tables.texts(table, **names)}
-    listed = connection.whole(columns, tables[table], where=traces.own())
-    rows = listed.drop_nulls("node_id").drop("rowid").iter_rows(named=True)
-    return agents((row["node_id"], _described(**row)) for row in rows)
-
-
-def _described(extdata: str | None, **columns: Any) -> dict[str, Any]:
-    with suppress(msgspec.DecodeError, RecursionError):
-        return columns | msgspec.json.decode(extdata or "{}", type=dict)
-    return columns
+    where = f"{traces.own()} AND t.type IS NOT 'NIC'"
+    listed = connection.whole(columns, tables[table], where=where)
+    rows = listed.drop_nulls("agent_id").drop("rowid").iter_rows(named=True)
+    stated = ((row.pop("agent_id"), members(row.pop("extdata")), row) for row in rows)
+    return agents((agent_id, row | more) for agent_id, more, row in stated)
 
 
 def _sections(traces: Traces, counters: Counters) -> list[Section]:
@@ -172,6 +186,7 @@ def _sections(traces: Traces, counters: Counters) -> list[Section]:
         section(counters.definitions, "definitions"),
         section(traces.calls, "api_calls", "ranges"),
         section(traces.copies, "memory_copies"),
+        section(partial(_not_read, traces.tables)),
     ]
     if counters.replayed:
         sections.append(section(counters.samples, "samples", "dispatches"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ import polars as pl
 from rocprof_pipeline.counters.layouts import Block
 from rocprof_pipeline.readers.formats.rocpd.database import Connection
 from rocprof_pipeline.readers.formats.rocpd.events import Chunk, Events
+from rocprof_pipeline.readers.formats.rocpd.schema import Tables
 from rocprof_pipeline.readers.formats.rocpd.traces import Traces
 from rocprof_pipeline.readers.records import Item, Rows
 from rocprof_pipeline.readers.sdk.layouts import Counter, Layouts
@@ -18,6 +20,19 @@ from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import SourceError
 
 PROBE_ROWS = 1 << 15
+# Driver events are listed as counters of the block KFD, and device readings as those of none.
+_IS_COUNTER = ~pl.col("block").fill_null("").is_in(["", "KFD"]) | (pl.col("formula") > "")
+
+
+def other_events(tables: Tables) -> str:
+    """SQL for the events `e` whose rows of `pmc_event` are no counters of a dispatch.
+
+    Driver events are filed there too, and so is all that rocprofiler-systems samples over time.
+    """
+    return (
+        f"SELECT e.id FROM {tables['event']} e JOIN {tables['string']} c ON c.id = e.category_id"
+        " WHERE c.string NOT LIKE '%kernel_dispatch%'"
+    )
 
 
 class Counters:
@@ -30,8 +45,24 @@ class Counters:
     def __init__(self, traces: Traces, agents: pl.DataFrame, connection: Connection) -> None:
         self._traces, self._agents, self._events = traces, agents, Events(traces.tables)
         head = self._events.head(connection, PROBE_ROWS)
-        self.counted = bool(len(head) or head.error)
-        self.replayed = _a_counter_returns(head) or self._has_surplus(connection, head)
+        self.counted = bool(head.error) or (len(head) > 0 and self._has_counters(connection))
+        self.replayed = self.counted and (
+            _a_counter_returns(head) or self._has_surplus(connection, head)
+        )
+
+    def _has_counters(self, connection: Connection) -> bool:
+        """The first row tells, as a rule. Where no counter is listed, only the first are tried."""
+        tables = self._traces.tables
+        listed = self._listed(replace(connection, doubts=[])).filter(_IS_COUNTER)
+        limit = -1 if listed.height else PROBE_ROWS
+        rows = f"SELECT event_id FROM {tables['pmc_event']} WHERE {self._events.totals}"
+        other = f"EXISTS ({other_events(tables)} AND e.id = p.event_id)"
+        with suppress(SourceError):  # Damage is reported where it costs something.
+            found = connection.query(
+                f"SELECT 1 FROM ({rows} LIMIT {limit}) p WHERE NOT {other} LIMIT 1"
+            )
+            return bool(found.height)
+        return True
 
     def _has_surplus(self, connection: Connection, head: Chunk) -> bool:
         if len(head) < PROBE_ROWS:  # That was all, or row IDs have gaps and tell nothing.
@@ -49,6 +80,9 @@ class Counters:
         owners = gpus.select(owner="agent_id", owners_name="name")
         on_each = (
             self._listed(connection)
+            .filter(_IS_COUNTER)
+            # From schema 3.1 on, a counter has a further row for each place that streams it.
+            .unique(["owner", "counter"], keep="first", maintain_order=True)
             .join(owners, on="owner", how="left", maintain_order="left")
             .join(gpus if gpus.height else gpus.clear(1), how="cross", maintain_order="left_right")
         )
@@ -73,14 +107,25 @@ class Counters:
         executions = pl.concat(self._traces.executions(connection, described=self.replayed))
         connection.doubts.clear()  # The sections that give those two tables report them.
         pending = _Pending(among(executions, dispatch_ids))
-        everything = dispatch_ids is None
+        everything, strays = dispatch_ids is None, 0
         for chunk in (
             self._events.chunks(connection) if everything else self._sought(connection, pending)
         ):
-            for item in pending.claim(chunk).blocks(layouts):
+            samples, unclaimed = pending.claim(chunk)
+            for item in samples.blocks(layouts):
                 yield from self._with_rows(connection, item, executions)
-        if pending.strays and everything and self._traces.process is None:
-            yield _stray(connection, "samples could not be given to a dispatch", pending.strays)
+            if unclaimed.size and everything and self._traces.process is None:
+                strays += self._lost_among(connection, unclaimed)
+        if strays:
+            yield _stray(connection, "samples could not be given to a dispatch", strays)
+
+    def _lost_among(self, connection: Connection, events: np.ndarray) -> int:
+        """How many of the rows with these events are counters."""
+        listed = ",".join(map(str, np.unique(events).tolist()))
+        with suppress(SourceError):
+            others = connection.query(f"{other_events(self._traces.tables)} AND e.id IN ({listed})")
+            return int(np.isin(events, others.to_series().to_numpy(), invert=True).sum())
+        return events.size
 
     def _sought(self, connection: Connection, pending: "_Pending") -> Iterator[Chunk]:
         """From where the events should start until all are found, and else from the beginning."""
@@ -129,19 +174,20 @@ def _unlisted(block: Block, executions: pl.DataFrame) -> pl.DataFrame | None:
 
 
 class _Pending:
-    """The executions that wait for their samples. `strays` counts the samples of no such."""
+    """The executions that wait for their samples."""
 
     def __init__(self, executions: pl.DataFrame) -> None:
         keys = executions.select("event_id", "agent_id", "dispatch_id", "replay").drop_nulls()
         self._executions = keys.sort("event_id", maintain_order=True)
-        self.events, self.strays = self._executions["event_id"].to_numpy(), 0
+        self.events = self._executions["event_id"].to_numpy()
         # The last entry stands for an event beyond all.
         self._waiting = np.append(np.ones(self.events.size, bool), False)
 
     def __bool__(self) -> bool:
         return bool(self._waiting.any())
 
-    def claim(self, chunk: Chunk) -> Samples:
+    def claim(self, chunk: Chunk) -> tuple[Samples, np.ndarray]:
+        """Also the event of each row that no execution waits for."""
         if np.any(chunk.events[1:] < chunk.events[:-1]):
             chunk = chunk[np.argsort(chunk.events, kind="stable")]
         changes = chunk.events[1:] != chunk.events[:-1]
@@ -150,6 +196,6 @@ class _Pending:
         at = self.events.searchsorted(events)
         known = (self.events.searchsorted(events, "right") > at) & self._waiting[at]
         self._waiting[at[known]] = False
-        self.strays += int(counts[~known].sum())
         found = [pl.Series("start", starts[known]), pl.Series("count", counts[known])]
-        return Samples(self._executions[at[known]].hstack(found), chunk.handles, chunk.values)
+        claimed = Samples(self._executions[at[known]].hstack(found), chunk.handles, chunk.values)
+        return claimed, np.repeat(events[~known], counts[~known])

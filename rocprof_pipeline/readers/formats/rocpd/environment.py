@@ -23,10 +23,21 @@ class Launch:
     tool_version: str | None
 
 
-def launch_of(environment: str | None) -> Launch:
-    variables: dict[str, Any] = {}
+def renames_kernels(options: str | None, environment: str | None) -> bool:
+    """`--kernel-rename` and `--kokkos-trace` show in rocprofv3's options and in a variable."""
+    variable = str(members(environment).get("ROCPROF_KERNEL_RENAME")).lower()
+    return bool(members(options).get("kernel_rename")) or variable in ("1", "true", "on", "yes")
+
+
+def members(text: str | None) -> dict[str, Any]:
+    """Those of a column that should hold a JSON object."""
     with suppress(msgspec.DecodeError, RecursionError):
-        variables = msgspec.json.decode(environment or "{}", type=dict)
+        return msgspec.json.decode(text or "{}", type=dict)
+    return {}
+
+
+def launch_of(environment: str | None) -> Launch:
+    variables = members(environment)
     ranks = (str(variables.get(name)) for name in _RANKS)
     jobs = (str(variables.get(name, "")) for name in _JOBS)
     release = _RELEASE.search(str(variables.get("ROCP_TOOL_LIBRARIES")))

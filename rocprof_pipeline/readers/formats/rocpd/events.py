@@ -50,7 +50,7 @@ class Events:
     def __init__(self, tables: Tables) -> None:
         self._tables, self._table = tables, tables["pmc_event"]
         # Rows with a sample_id are streamed readings, and not a dispatch's totals.
-        self._totals = "sample_id IS NULL" if tables.has("pmc_event", "sample_id") else "1"
+        self.totals = "sample_id IS NULL" if tables.has("pmc_event", "sample_id") else "1"
 
     def head(self, connection: Connection, rows: int) -> Chunk:
         start = next(self._starts(connection, 0), None)
@@ -96,7 +96,7 @@ class Events:
             start += CHUNK_ROWS
 
     def _first(self, connection: Connection, column: str, rowid: int) -> int | None:
-        rest = f"NOT INDEXED WHERE rowid >= {rowid} AND {self._totals} ORDER BY rowid LIMIT 1"
+        rest = f"NOT INDEXED WHERE rowid >= {rowid} AND {self.totals} ORDER BY rowid LIMIT 1"
         found = connection.query(f"SELECT CAST({column} AS INTEGER) FROM {self._table} {rest}")
         return found.item() if found.height else None
 
@@ -126,7 +126,7 @@ class Events:
         # There are no casts here: they cost time, and would make 0 of a value that is text.
         table = connection.query(
             f"SELECT event_id, pmc_id, value FROM {self._table} NOT INDEXED"
-            f" WHERE rowid BETWEEN {start} AND {start + rows - 1} AND {self._totals}",
+            f" WHERE rowid BETWEEN {start} AND {start + rows - 1} AND {self.totals}",
             rows=rows,
         )
         types = table.dtypes

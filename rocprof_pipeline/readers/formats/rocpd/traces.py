@@ -1,7 +1,8 @@
 """Kernels, dispatches, calls, ranges and copies of one process."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -9,8 +10,11 @@ from rocprof_pipeline.readers.formats.rocpd.database import Connection, Selectio
 from rocprof_pipeline.readers.formats.rocpd.schema import Tables
 from rocprof_pipeline.readers.records import NO_AGENT, Rows
 from rocprof_pipeline.readers.sdk import rows
+from rocprof_pipeline.tables.errors import SourceError
 
-_INTERVAL = {"start_ns": "start", "end_ns": "end", "thread_id": "tid"}
+_INTERVAL = {"start_ns": "start", "end_ns": "end"}
+# How many rows after its echo a call is looked for. Only other threads write in between.
+_ECHO_REACH = 256
 _DISPATCH = {
     **{name: name for name in ("kernel_id", "queue_id", "stream_id")},
     **{f"{of}_{axis}": f"{of}_size_{axis}" for of in ("grid", "workgroup") for axis in "xyz"},
@@ -28,10 +32,15 @@ _COPY = {
 
 @dataclass(frozen=True)
 class Traces:
-    """`process` is the ID of a row of `info_process`, or None where the tables hold only one."""
+    """`process` is the ID of a row of `info_process`, or None where the tables hold only one.
+
+    rocprofv3 notes the ROCTx range around every launch, and `renames` says whether the run asked
+    to have its kernels named so.
+    """
 
     tables: Tables
     process: int | None
+    renames: bool
 
     def own(self, alias: str = "t") -> str:
         return "1" if self.process is None else f"{alias}.pid = {self.process}"
@@ -42,7 +51,11 @@ class Traces:
             **tables.integers(table, kernel_id="id", **rows.RESOURCES),
             **tables.texts(table, kernel_name="display_name", mangled_name="kernel_name"),
         }
-        return map(rows.kernel_rows, connection.batches(columns, tables[table], where=self.own()))
+        symbols = connection.whole(columns, tables[table], where=self.own())
+        yield rows.kernel_rows(symbols)
+        if self.renames:
+            quiet = replace(connection, doubts=[])
+            yield from rows.renamed_kernels(symbols, self.executions(quiet, described=True))
 
     def executions(self, connection: Connection, *, described: bool) -> Iterator[pl.DataFrame]:
         """The rows of `kernel_dispatch`: all of each, or just what ties samples to it."""
@@ -51,10 +64,15 @@ class Traces:
             event_id="t.event_id",
             agent_id=f"coalesce(t.agent_id, {NO_AGENT})",
         )
-        table, joins = "kernel_dispatch", self._event() if described else ""
+        table, joins = "kernel_dispatch", ""
         if described:
             columns = {**columns, **self.tables.integers(table, **_DISPATCH), **self._correlation()}
-        return rows.with_replays(connection.batches(columns, self.tables[table], joins, self.own()))
+            columns, joins = {**columns, **self._thread(connection, table)}, self._event()
+        if renamed := described and self.renames:
+            columns = {**columns, **texts(new_name="n.string")}
+            joins += self._string("n", "t.region_name_id")
+        batches = connection.batches(columns, self.tables[table], joins, self.own())
+        return rows.with_replays(map(rows.with_new_names, batches) if renamed else batches)
 
     def dispatches(self, connection: Connection) -> Iterator[Rows]:
         return map(rows.dispatch_rows, self.executions(connection, described=True))
@@ -65,6 +83,7 @@ class Traces:
             columns = {
                 **tables.integers(table, **_COPY),
                 **texts(direction="n.string"),
+                **self._thread(connection, table),
                 **self._correlation(),
             }
             joins = self._event() + self._string("n", "t.name_id")
@@ -75,24 +94,59 @@ class Traces:
         columns = {
             **self.tables.integers("region", event_id="event_id", **_INTERVAL),
             **texts(function="n.string"),
+            **self._thread(connection, "region"),
         }
-        joins = self._string("n", "t.name_id")
+        joins, where = self._string("n", "t.name_id"), f"{self.own()} AND NOT {self._is_echo()}"
         arguments = _Arguments(self.tables, connection)
-        for batch in self._events(connection, "region", columns, joins, self.own()):
-            yield from rows.call_rows(arguments.added_to(batch))
+        for batch in self._events(connection, "region", columns, joins, where):
+            yield from rows.call_rows(arguments.added_to(rows.only_calls(batch)))
         for batch in self._marks(connection):
             yield from rows.call_rows(batch)
+
+    def life(self, connection: Connection) -> tuple[int | None, int | None]:
+        """What the first and the last records show of it."""
+        columns = integers(start="nullif(t.start, 0)", end="t.end")
+        ends = [
+            connection.frame(columns, f"FROM {self.tables[table]} t WHERE {self.own()} {order}")
+            for table in ("region", "kernel_dispatch")
+            for order in ("ORDER BY t.rowid LIMIT 64", "ORDER BY t.rowid DESC LIMIT 64")
+        ]
+        return pl.concat(ends).drop_nulls().select(pl.min("start"), pl.max("end")).row(0)
+
+    def _is_echo(self) -> str:
+        """Some releases of rocprofiler-systems file each API call as a ROCTx range too.
+
+        That one begins within the call and ends after it, which no range of the program can.
+        """
+        same_thread = "AND o.tid = t.tid" if self.tables.has("region", "tid") else ""
+        return (
+            f"(c.string IS 'rocm_marker_api' AND EXISTS (SELECT 1 FROM {self.tables['region']} o"
+            f" JOIN {self.tables['event']} oe ON oe.id = o.event_id"
+            f" WHERE o.rowid BETWEEN t.rowid + 1 AND t.rowid + {_ECHO_REACH} {same_thread}"
+            " AND o.name_id = t.name_id AND t.start BETWEEN o.start AND o.end AND t.end >= o.end"
+            " AND oe.category_id <> e.category_id))"
+        )
 
     def _marks(self, connection: Connection) -> Iterator[pl.DataFrame]:
         tables = self.tables
         if tables.has("sample", "track_id timestamp event_id") and tables.has("track", "id tid"):
             columns = {
-                **integers(start_ns="t.timestamp", end_ns="t.timestamp", thread_id="k.tid"),
+                **integers(start_ns="t.timestamp", end_ns="t.timestamp"),
                 **texts(function=f"'{rows.MARK}'"),
+                **self._thread(connection, "track", "k"),
             }
             joins = f"LEFT JOIN {tables['track']} k ON k.id = t.track_id"
             where = f"{self.own('k')} AND c.string GLOB 'MARKER_CORE*'"
             yield from self._events(connection, "sample", columns, joins, where)
+
+    def _thread(self, connection: Connection, table: str, alias: str = "t") -> Selection:
+        """`tid` is a row of `info_thread`. rocprofv3 numbers those by their thread IDs."""
+        if self.tables.has(table, "tid") and self.tables.has("info_thread", "id tid"):
+            threads = self.tables["info_thread"]
+            with suppress(SourceError):  # Then the row's number has to do.
+                if connection.query(f"SELECT 1 FROM {threads} WHERE id <> tid LIMIT 1").height:
+                    return integers(thread_id=f"(SELECT tid FROM {threads} WHERE id = {alias}.tid)")
+        return self.tables.integers(table, alias, thread_id="tid")
 
     def _events(
         self, connection: Connection, table: str, columns: Selection, joins: str, where: str

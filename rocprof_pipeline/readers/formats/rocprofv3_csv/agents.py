@@ -1,14 +1,14 @@
 """The agent file, and the labels by which the other files name its agents."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import polars as pl
 
 from rocprof_pipeline.readers.delimited import Table
-from rocprof_pipeline.readers.formats.rocprofv3_csv.kinds import AGENT_LABELS, AGENTS, COPIES, Part
+from rocprof_pipeline.readers.formats.rocprofv3_csv.kinds import AGENT_LABELS, AGENTS, Part
 from rocprof_pipeline.readers.records import NO_AGENT, STATED
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.frames import conform
@@ -16,7 +16,16 @@ from rocprof_pipeline.tables.frames import conform
 _LABEL = re.compile(r"\s*(agent|gpu|cpu|)\s*(\d{1,6})(?:[.,]0*)?\s*", re.IGNORECASE)
 # Where the numbers of agents that no file describes begin, unless the label has a logical one.
 _UNDESCRIBED = {"node_id": 1 << 20, "GPU": 2 << 20, "CPU": 3 << 20}
+_UNSETTLED = 4 << 20
 _LOGICAL, _NODE = "logical_node_id", "node_id"
+_DIRECTION = re.compile(
+    r"(?P<Source_Agent_Id>HOST|DEVICE)_TO_(?P<Destination_Agent_Id>HOST|DEVICE)"
+)
+_TYPES = {"HOST": "CPU", "DEVICE": "GPU"}
+_KIND_OF_GPU = ("name", "simd_count", "num_xcc", "array_count", "max_engine_clk_fcompute")
+
+# The word and the number of the label of a node, and its type if its use shows that.
+Label = tuple[str, int, str | None]
 
 
 def read_agents(table: Table, own: pl.Expr | None = None) -> tuple[pl.DataFrame, list[Diagnostic]]:
@@ -42,7 +51,8 @@ class Labels:
     """Turns the labels in `parts` into an `agent_id` of `agents`.
 
     `Agent 3` is a logical node by default, but a driver's node with `--agent-index absolute`.
-    Nothing says which, except that kernels run only on GPUs.
+    Nothing says which, except that kernels run only on GPUs and that a copy has a direction.
+    A label that still fits two agents is given to neither, but to an `unsettled` one.
     """
 
     agents: pl.DataFrame
@@ -52,15 +62,49 @@ class Labels:
         known = {label: self._id(label) for label in labels.drop_nulls().unique()}
         return labels.replace_strict(known, default=NO_AGENT, return_dtype=pl.Int64)
 
-    @property
-    def doubts(self) -> list[Diagnostic]:
-        return self._numbering[1]
+    @cached_property
+    def unsettled(self) -> pl.DataFrame:
+        """An agent for each label that fits several, with the properties in which those agree."""
+        fitted = {_UNSETTLED + number: pair for number, pair in self._pairs.items()}
+        gpus = self.agents.filter(type="GPU")
+        if gpus.height > 1 and any(part.lacks("Agent_Id") for part in self.parts):
+            fitted[NO_AGENT] = gpus
+        agreed = pl.when(pl.all().n_unique() == 1).then(pl.all().first())
+        rows = (
+            agents.select(agreed).with_columns(agent_id=pl.lit(agent_id, pl.Int64))
+            for agent_id, agents in fitted.items()
+        )
+        return pl.concat([self.agents.clear(), *rows])
+
+    def doubts(self) -> Iterator[Diagnostic]:
+        for number, pair in self._pairs.items():
+            if (pair["type"] == "GPU").any():
+                nodes = " and ".join(map(str, pair[_NODE]))
+                alike = pair.select(_KIND_OF_GPU).n_unique() == 1
+                code, how = ("agent_unsure", "alike") if alike else ("agent_numbering", "unlike")
+                message = f"Agent {number} fits the nodes {nodes}, which are {how}"
+                yield Diagnostic(code, self.parts[0].file.name, message)
 
     def _id(self, label: str) -> int:
         if not (match := _LABEL.fullmatch(label)):
             return NO_AGENT
-        way = match[1].upper() if match[1].upper() in ("GPU", "CPU") else self._numbering[0]
-        return self._ids[way].get(int(match[2]), _UNDESCRIBED.get(way, 0) + int(match[2]))
+        way, number = match[1].upper(), int(match[2])
+        if way not in ("GPU", "CPU"):
+            if number in self._pairs:
+                return _UNSETTLED + number
+            way = self._numbering[0][0]
+        return self._ids[way].get(number, _UNDESCRIBED.get(way, 0) + number)
+
+    @cached_property
+    def _pairs(self) -> dict[int, pl.DataFrame]:
+        """The two agents of each number that has two."""
+        ways, numbers = self._numbering
+        fitted = {n: {self._ids[way][n] for way in ways} for n in sorted(numbers)}
+        return {
+            number: self.agents.filter(pl.col("agent_id").is_in(ids))
+            for number, ids in fitted.items()
+            if len(ids) > 1
+        }
 
     @cached_property
     def _ids(self) -> dict[str, dict[int, int]]:
@@ -70,39 +114,41 @@ class Labels:
         return ids
 
     @cached_property
-    def _numbering(self) -> tuple[str, list[Diagnostic]]:
+    def _numbering(self) -> tuple[list[str], set[int]]:
+        """The ways that fit and, if both do, the numbers that the files use."""
         if self._ids[_LOGICAL] == self._ids[_NODE]:
-            return _LOGICAL, []
-        fitting = self._fitting(self._labels(whole=False))
+            return [_LOGICAL], set()
+        labels = self._labels(whole=False)
         # Only releases that write the word Agent have the option.
-        if len(fitting) == 2 and any(word for word, _, _ in self._labels(whole=False)):
+        if len(self._fitting(labels)) == 2 and any(word for word, _, _ in labels):
             labels = self._labels(whole=True)
-            fitting = self._fitting(labels)
-            differ = any(
-                self._ids[_LOGICAL].get(n) != self._ids[_NODE].get(n) for _, n, _ in labels
-            )
-            if len(fitting) == 2 and differ:
-                message = "its agents are taken as logical nodes, but would also fit node IDs"
-                return _LOGICAL, [Diagnostic("agent_numbering", self.parts[0].file.name, message)]
-        return (*fitting, _LOGICAL)[0], []
+            if len(self._fitting(labels)) == 2:
+                return [_LOGICAL, _NODE], {number for _, number, _ in labels}
+        return [*self._fitting(labels), _LOGICAL][:1], set()
 
-    def _fitting(self, labels: Iterable[tuple[str, int, bool]]) -> list[str]:
-        gpus = set(self._ids["GPU"].values())
+    def _fitting(self, labels: set[Label]) -> list[str]:
+        types = dict(self.agents.select("agent_id", "type").rows())
         return [
             way
             for way in (_LOGICAL, _NODE)
             if all(
-                number in self._ids[way] and (self._ids[way][number] in gpus or not ran_kernels)
-                for _, number, ran_kernels in labels
+                number in self._ids[way] and kind in (None, types[self._ids[way][number]])
+                for _, number, kind in labels
             )
         ]
 
-    def _labels(self, *, whole: bool) -> set[tuple[str, int, bool]]:
-        """The word and the number of each label of a node, and whether it ran kernels."""
-        return {
-            (match[1], int(match[2]), part.kind is not COPIES)
-            for part in self.parts
-            for column in filter(part.table.has, AGENT_LABELS)
-            for label in (part.distinct(column) if whole else part.ends)[column].unique()
-            if (match := _LABEL.fullmatch(label or "")) and match[1].lower() in ("agent", "")
-        }
+    def _labels(self, *, whole: bool) -> set[Label]:
+        labels: set[Label] = set()
+        for part in self.parts:
+            wanted = ("Direction", *AGENT_LABELS)
+            if not (names := [name for name in wanted if name in part.ends]):
+                continue
+            used = part.distinct(*names) if whole else part.ends[names].unique()
+            for row in used.iter_rows(named=True):
+                ends = _DIRECTION.search(row.pop("Direction", ""))
+                for column, label in row.items():
+                    match = _LABEL.fullmatch(label or "")
+                    if match and match[1].lower() in ("agent", ""):
+                        end = "DEVICE" if column == "Agent_Id" else ends and ends[column]
+                        labels.add((match[1], int(match[2]), _TYPES.get(end or "")))
+        return labels

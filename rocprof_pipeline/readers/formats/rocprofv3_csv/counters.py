@@ -12,14 +12,14 @@ from rocprof_pipeline.readers.equal_rows import equal_rows
 from rocprof_pipeline.readers.formats.rocprofv3_csv.agents import Labels
 from rocprof_pipeline.readers.formats.rocprofv3_csv.dispatches import (
     MAX_REPLAYS,
-    Replays,
+    Repeats,
     described,
     dispatch_rows,
     renamed,
 )
 from rocprof_pipeline.readers.formats.rocprofv3_csv.kinds import Part
 from rocprof_pipeline.readers.formats.rocprofv3_csv.order import run_starts, whole_dispatches
-from rocprof_pipeline.readers.records import Item, Section
+from rocprof_pipeline.readers.records import NO_AGENT, Item, Section
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 
 Indexes = NDArray[np.int64]
@@ -30,18 +30,16 @@ def counter_section(part: Part, labels: Labels) -> Section:
 
 
 def _read(part: Part, labels: Labels) -> Iterator[Item]:
-    yield from labels.doubts
-    replays = Replays()
+    repeats = Repeats(part)
     for item in whole_dispatches(part):
         if isinstance(item, Diagnostic):
             yield item
             continue
         executions = _Executions.of(renamed(item))
-        dispatches = described(executions.first_rows, labels)
-        replay = replays.number(dispatches["dispatch_id"].to_numpy())
-        dispatches = dispatches.with_columns(replay=replay)
+        dispatches = described(repeats.numbered(executions.first_rows), labels)
         yield from dispatch_rows(dispatches, part.file.name)
         yield from executions.blocks(dispatches)
+    yield from repeats.diagnostics()
 
 
 @dataclass(frozen=True)
@@ -75,9 +73,8 @@ class _Executions:
     def blocks(self, dispatches: pl.DataFrame) -> Iterator[Block]:
         """A block for each agent, replay and set of counters."""
         width = np.diff(self.starts, append=len(self.values))
-        runs = dispatches.select(
-            "dispatch_id", "agent_id", "replay", start=self.starts, width=width
-        )
+        agent_id = pl.col("agent_id").fill_null(NO_AGENT)
+        runs = dispatches.select("dispatch_id", agent_id, "replay", start=self.starts, width=width)
         groups = runs.partition_by("agent_id", "replay", "width", as_dict=True)
         for (agent, replay, count), group in groups.items():
             if replay >= MAX_REPLAYS:

@@ -1,14 +1,17 @@
 """Dispatches and their kernels, from a row of either the kernel trace or the counter file."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
 
 from rocprof_pipeline.readers.formats.rocprofv3_csv.agents import Labels
-from rocprof_pipeline.readers.records import NO_AGENT, STATED, Rows
+from rocprof_pipeline.readers.formats.rocprofv3_csv.kinds import INTERVAL, Part
+from rocprof_pipeline.readers.records import STATED, Rows
+from rocprof_pipeline.readers.sdk.rows import KERNEL_TRAITS, count_earlier, kernel_ids
+from rocprof_pipeline.readers.wide.dispatches import RENUMBERED_FROM
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 
 MAX_REPLAYS = 256
@@ -39,7 +42,9 @@ def described(records: pl.DataFrame, labels: Labels) -> pl.DataFrame:
     """Renamed records, a row a dispatch, with their agents, kernels and sizes worked out."""
     records = records.with_columns(
         pl.col("kernel_name").str.strip_chars(),
-        agent_id=labels.ids(records["agent_id"]) if "agent_id" in records else pl.lit(NO_AGENT),
+        agent_id=labels.ids(records["agent_id"])
+        if "agent_id" in records
+        else pl.lit(None, pl.Int64),
     )
     for size in ("grid", "workgroup"):
         x, y, z = (f"{size}_{axis}" for axis in "xyz")
@@ -47,20 +52,9 @@ def described(records: pl.DataFrame, labels: Labels) -> pl.DataFrame:
             records = records.with_columns(
                 (pl.col(x) * pl.col(y) * pl.col(z)).alias(f"{size}_size")
             )
-    return records.with_columns(kernel_id=_kernel_ids(records))
-
-
-def _kernel_ids(records: pl.DataFrame) -> pl.Series:
-    """Negative numbers that every file of a process agrees on.
-
-    The file's own will not do: ROCm 6.2 has none, and `--kernel-rename` gives one several names.
-    """
-    kernels = records[[name for name in ("kernel_id", "kernel_name") if name in records]]
-    _, firsts, which = np.unique(kernels.hash_rows(), return_index=True, return_inverse=True)
-    ids = [
-        -2 - (xxh3_64_intdigest(repr(kernel).encode()) >> 2) for kernel in kernels[firsts].rows()
-    ]
-    return pl.Series(np.array(ids, np.int64)[which])
+    # The file's own IDs will not do: ROCm 6.2 has none, and `--kernel-rename` gives one many names.
+    told_by = ("kernel_id", "kernel_name") if "kernel_id" in records else KERNEL_TRAITS
+    return records.with_columns(kernel_ids(records[[name for name in told_by if name in records]]))
 
 
 def dispatch_rows(dispatches: pl.DataFrame, source: str) -> Iterator[Rows | Diagnostic]:
@@ -75,22 +69,67 @@ def dispatch_rows(dispatches: pl.DataFrame, source: str) -> Iterator[Rows | Diag
     yield stated("dispatches", dispatches)
 
 
-class Replays:
-    """Numbers the executions of each dispatch, over all the batches of a file."""
+class Repeats:
+    """Tells apart the executions that bear one dispatch ID, over all the batches of a file.
 
-    def __init__(self) -> None:
+    They are the replays of one launch, unless the files of several processes were joined. Then each
+    is a launch of its own, and the IDs of the n-th repeat are raised by n times `RENUMBERED_FROM`.
+    """
+
+    def __init__(self, part: Part) -> None:
+        self._part = part
         self._seen: list[NDArray[np.int64]] = []
+        self._renumbered = 0
 
-    def number(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
-        """How often each of `ids` came before."""
-        order = np.argsort(ids, kind="stable")
-        ascending = ids[order]
-        before = np.arange(len(ids)) - np.searchsorted(ascending, ascending)
-        for seen in self._seen:
-            if seen[0] <= ascending[-1] and ascending[0] <= seen[-1]:
-                before += np.searchsorted(seen, ascending, "right")
-                before -= np.searchsorted(seen, ascending)
-        self._seen.append(ascending)
-        replays = np.empty_like(before)
-        replays[order] = before
-        return replays
+    def numbered(self, executions: pl.DataFrame) -> pl.DataFrame:
+        """`renamed` records, one for each execution, with their `replay`."""
+        turns = count_earlier(executions["dispatch_id"].to_numpy(), self._seen)
+        if not turns.any() or self._joined is None:
+            return executions.with_columns(replay=turns)
+        keys = self._joined.columns[:-1]
+        listed = executions.select(keys).join(
+            self._joined, keys, "left", nulls_equal=True, maintain_order="left"
+        )
+        # A row that comes twice to the letter is one execution, whoever made it.
+        again = executions.select(pl.int_range(pl.len()).over(keys)).to_series()
+        raised = listed["turn"].fill_null(0) * RENUMBERED_FROM
+        self._renumbered += int((raised > 0).sum())
+        ids = pl.col("^(dispatch|correlation)_id$")
+        return executions.with_columns(ids + raised, replay=again)
+
+    def diagnostics(self) -> Iterator[Diagnostic]:
+        if self._renumbered:
+            seen = "it joins the dispatches of several processes"
+            message = f"{seen}; each repeat of a Dispatch_Id is numbered from {RENUMBERED_FROM:,}"
+            yield Diagnostic(
+                "repeated_dispatch_id", self._part.file.name, message, self._renumbered
+            )
+
+    @cached_property
+    def _joined(self) -> pl.DataFrame | None:
+        """Each execution in the file with its `turn`, or None if all repeats are replays."""
+        names = filter(self._part.table.has, ("Dispatch_Id", "Thread_Id", "Agent_Id", *INTERVAL))
+        executions = renamed(self._part.distinct(*names))
+        if _are_replays(executions):
+            return None
+        return executions.with_columns(turn=pl.int_range(pl.len()).over("dispatch_id"))
+
+
+def _are_replays(executions: pl.DataFrame) -> bool:
+    """One thread replays a launch on one GPU, one execution after the other.
+
+    Ranks in containers may have the same thread and GPU numbers. They show by running at once, or
+    by counting their dispatches from the start again.
+    """
+    ids, start = pl.col("dispatch_id"), pl.col("start_ns")
+    launches = executions.drop("start_ns", "end_ns", strict=False).unique()
+    if not launches["dispatch_id"].is_unique().all():
+        return False
+    if not {"start_ns", "end_ns"} <= set(executions.columns):
+        return True
+    timed = executions.filter(start > 0).sort(start, ids)
+    overlaps = (start < pl.col("end_ns").shift()).over(ids)
+    returns = ~ids.is_first_distinct() & (ids != ids.shift())
+    lowest = ids.rank("dense") <= 2
+    again = returns.any() & (ids.filter(lowest & ids.is_duplicated()).n_unique() == 2)
+    return not timed.select(overlaps.any() | again).item()

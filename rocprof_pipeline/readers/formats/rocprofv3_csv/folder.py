@@ -25,7 +25,7 @@ _EXTENSION = re.compile(r"\.(?:csv|tsv|txt)$", re.IGNORECASE)
 _SUFFIX = re.compile(
     r"""(?:^|_)(?:agent_info|(?:spm_)?counter_collection(?:_trace)?|pc_sampling_[a-z_]+
     |(?:[a-z]+_api|kernel|domain|regions|rccl|memory_copy|memory_allocation|scratch_memory
-    |graph_launch|hip_event)_(?:trace|stats))""",
+    |graph_launch|hip_graph|hip_event|kfd|ompt)_(?:trace|stats))""",
     re.IGNORECASE | re.VERBOSE,
 )
 
@@ -121,16 +121,18 @@ def _processes(
         return
     found = [process_of(own, prefix) for own in by_process(read)]
     statistics = [part for part in parts if part.kind is STATISTICS]
-    others = [_not_read(part) for part in parts if part not in (*read, *statistics)]
+    others = [
+        _not_read(part, "records_not_read") for part in parts if part not in (*read, *statistics)
+    ]
     for process in found:
         process.files += [part.file for part in statistics]
         process.diagnostics += notes + others
     yield from found
 
 
-def _not_read(part: Part) -> Diagnostic:
+def _not_read(part: Part, code: str) -> Diagnostic:
     message = f"it holds rocprofv3's {part.kind.holds}, which are not read"
-    return Diagnostic("file_not_read", part.file.name, message)
+    return Diagnostic(code, part.file.name, message)
 
 
 def _without_records(part: Part, *, alone: bool) -> Diagnostic:
@@ -142,6 +144,6 @@ def _without_records(part: Part, *, alone: bool) -> Diagnostic:
         message = "it holds only totals; the trace that they come from (*_trace.csv) is needed"
         return Diagnostic("file_not_read", name, message)
     if part.kind.columns is None:
-        return _not_read(part)
+        return _not_read(part, "file_not_read")
     causes = (item.message for item in part.batches() if isinstance(item, Diagnostic))
     return Diagnostic("unreadable_file", name, "; ".join(["it has no whole record", *causes]))

@@ -45,7 +45,7 @@ _DISPATCH = """Dispatch_Id Correlation_Id Queue_Id Thread_Id Kernel_Id LDS_Block
 STREAMING = Kind("streaming counter samples", (("Agent_Id", "Counter_Value", "Timestamp"),))
 COUNTERS = Kind(
     "counters",
-    (("Agent_Id", "Counter_Name"), ("Agent_Id", "Counter_Value")),
+    (("Agent_Id", "Counter_Name"), ("Agent_Id", "Counter_Value"), ("Process_Id", "Counter_Value")),
     _columns(
         f"{_DISPATCH} Process_Id Grid_Size Workgroup_Size",
         "Agent_Id Kernel_Name",
@@ -56,7 +56,11 @@ COUNTERS = Kind(
 )
 KERNELS = Kind(
     "kernel times",
-    (("Agent_Id", "Kernel_Id", "Kind"), ("Agent_Id", "Kernel_Name", "Grid_Size_X", *INTERVAL)),
+    (
+        ("Kind", "Kernel_Id"),
+        ("Kind", "Kernel_Name", *INTERVAL),
+        ("Agent_Id", "Kernel_Name", "Grid_Size_X", *INTERVAL),
+    ),
     _columns(
         f"""{_DISPATCH} Stream_Id Private_Segment_Size Group_Segment_Size Grid_Size_X Grid_Size_Y
         Grid_Size_Z Workgroup_Size_X Workgroup_Size_Y Workgroup_Size_Z""",
@@ -72,7 +76,7 @@ CALLS = Kind(
 )
 COPIES = Kind(
     "memory copies",
-    (("Direction", "Source_Agent_Id"),),
+    (("Direction", "Source_Agent_Id"), ("Direction", "Kind", *INTERVAL)),
     _columns(
         "Stream_Id Correlation_Id",
         "Direction Source_Agent_Id Destination_Agent_Id",
@@ -96,7 +100,8 @@ _KINDS = (
     *(STREAMING, COUNTERS, KERNELS, CALLS, COPIES, AGENTS, STATISTICS),
     Kind("memory allocations", (("Kind", "Allocation_Size"), ("Kind", "Alloc_Flags"))),
     Kind("PC samples", (("Sample_Timestamp", "Exec_Mask"),)),
-    Kind("other runtime events", (("Kind", "Correlation_Id", *INTERVAL),)),
+    Kind("graph launches", (("Graph_Exec_Id", "Kernel_Dispatch_Count"),)),
+    Kind("other runtime events", (("Kind", "Correlation_Id", *INTERVAL), ("Kind", "Operation"))),
 )
 
 
@@ -114,11 +119,17 @@ class Part:
             for sign in kind.signs:
                 if table := find_table(file, *sign):
                     return cls(kind, table)
-        return None
+        # A trace that has lost many columns looks like rocprofv2's table, but for its name.
+        named = "kernel_trace" in file.basename and find_table(file, "Kernel_Name", *INTERVAL)
+        return cls(KERNELS, named) if named and not named.has("GPU_ID") else None
 
     @property
     def file(self) -> SourceFile:
         return self.table.file
+
+    def lacks(self, column: str) -> bool:
+        """Whether files of its kind have the column, and this one does not."""
+        return column in self._columns().types and not self.table.has(column)
 
     def only(self, own: pl.Expr) -> "Part":
         return replace(self, own=own)

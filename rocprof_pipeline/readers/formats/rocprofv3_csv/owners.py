@@ -17,7 +17,8 @@ def by_process(parts: list[Part]) -> list[list[Part]]:
             return [parts]
         guids = {guid: None for part in parts for guid in _values(part, "Guid")}
         return [[part.only(pl.col("Guid") == guid) for part in parts] for guid in guids]
-    if len(seen(parts, "Process_Id")) < 2 and not _threads_differ(parts):
+    pids = seen(parts, "Process_Id")
+    if len(pids) < 2 and not _threads_differ(parts) and not (pids and any(map(_is_joined, parts))):
         return [parts]
     agents = [part for part in parts if part.kind is AGENTS]
     return [own + agents for own in _by_pid([part for part in parts if part.kind is not AGENTS])]
@@ -36,6 +37,13 @@ def _threads_differ(parts: list[Part]) -> bool:
         for kind in (COUNTERS, KERNELS)
     )
     return bool(counted and traced) and counted.isdisjoint(traced)
+
+
+def _is_joined(part: Part) -> bool:
+    """Whether the ends of a kernel trace show one dispatch ID under two threads."""
+    if part.kind is not KERNELS or not part.table.has("Dispatch_Id", "Thread_Id"):
+        return False
+    return part.ends.n_unique(["Dispatch_Id", "Thread_Id"]) > part.ends["Dispatch_Id"].n_unique()
 
 
 def _values(part: Part, column: str) -> list[int | str]:
@@ -68,7 +76,7 @@ def _by_thread(part: Part, pid_of: dict[int | str, int | str]) -> dict[int | str
     for thread in part.distinct("Thread_Id").to_series() if part.table.has("Thread_Id") else ():
         threads[pid_of.get(thread)].append(thread)
     pids = threads.keys() - {None} if threads else set(pid_of.values())
-    if len(pids) == 1:
+    if len(pids) == 1 and not _is_joined(part):
         return {pids.pop(): part}
     if not threads:
         return {None: part}

@@ -7,7 +7,7 @@ import polars as pl
 
 from rocprof_pipeline.readers.formats.rocprofv3_csv.agents import Labels
 from rocprof_pipeline.readers.formats.rocprofv3_csv.dispatches import (
-    Replays,
+    Repeats,
     described,
     dispatch_rows,
     renamed,
@@ -15,6 +15,7 @@ from rocprof_pipeline.readers.formats.rocprofv3_csv.dispatches import (
 )
 from rocprof_pipeline.readers.formats.rocprofv3_csv.kinds import Part
 from rocprof_pipeline.readers.records import Item, Section
+from rocprof_pipeline.readers.sdk import rows
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 
 
@@ -25,7 +26,7 @@ def _converted(part: Part, convert: Callable[[pl.DataFrame], Iterable[Item]]) ->
 
 def kernel_section(part: Part, labels: Labels) -> Section:
     def read() -> Iterator[Item]:
-        replays, counted = Replays(), 0
+        repeats, counted = Repeats(part), 0
 
         def convert(records: pl.DataFrame) -> Iterable[Item]:
             nonlocal counted
@@ -34,40 +35,62 @@ def kernel_section(part: Part, labels: Labels) -> Section:
                 counted += records.height
             if "start_ns" in records and records["dispatch_id"].is_duplicated().any():
                 records = records.sort("start_ns", maintain_order=True)
-            records = records.with_columns(replay=replays.number(records["dispatch_id"].to_numpy()))
-            return dispatch_rows(described(records, labels), part.file.name)
+            return dispatch_rows(described(repeats.numbered(records), labels), part.file.name)
 
-        yield from labels.doubts
         yield from _converted(part, convert)
+        yield from repeats.diagnostics()
 
     return Section(frozenset({"kernels", "dispatches"}), read)
 
 
 def call_section(part: Part) -> Section:
-    # rocprofv3 gives markers a file of their own; `rocpd convert` puts them among the calls.
-    marked = part.table.has("Guid") or part.ends["Domain"].str.contains("(?i)MARKER").any()
+    # rocprofv3 gives markers a file of their own; `rocpd convert` puts all regions into one.
+    mixed = part.table.has("Guid")
+    marked = mixed or has_ranges(part)
 
-    def convert(records: pl.DataFrame) -> Iterable[Item]:
-        records = records.with_columns(pl.col("domain").str.strip_chars())
-        is_marker = records["domain"].str.starts_with("MARKER_CORE") & marked
-        calls = records.filter(~is_marker).with_columns(pl.col("function").str.strip_chars())
-        if calls.height:
-            yield stated("api_calls", calls)
-        if is_marker.any():
-            instant = pl.col("start_ns") == pl.col("end_ns")
-            kind = pl.when(instant).then(pl.lit("mark")).otherwise(pl.lit("range"))
-            yield stated(
-                "ranges", records.filter(is_marker).with_columns(name="function", kind=kind)
-            )
+    def read() -> Iterator[Item]:
+        domains: set[str] = set()
+        unnamed = 0
 
-    gives = {"api_calls", "ranges"} if marked else {"api_calls"}
-    return Section(frozenset(gives), lambda: _converted(part, convert))
+        def convert(records: pl.DataFrame) -> Iterable[Item]:
+            nonlocal unnamed
+            function, domain = pl.col("function"), pl.col("domain")
+            records = records.with_columns(domain.str.strip_chars())
+            if mixed:
+                domains.update(records["domain"].unique())
+                records = rows.only_calls(records)
+            is_marker = records["domain"].str.contains(rows.RANGE_KINDS) & marked
+            if not is_marker.all():
+                calls = records.filter(~is_marker) if is_marker.any() else records
+                yield stated("api_calls", calls.with_columns(function.str.strip_chars()))
+            if is_marker.any():
+                markers = records.filter(is_marker)
+                lost = markers["function"].is_in(rows.NO_MESSAGE)
+                unnamed += int(lost.sum())
+                instant = pl.col("start_ns") == pl.col("end_ns")
+                yield from rows.call_rows(
+                    markers.with_columns(
+                        message=pl.when(~lost).then(function),
+                        function=pl.when(instant).then(pl.lit(rows.MARK)).otherwise(function),
+                    )
+                )
+
+        yield from _converted(part, convert)
+        yield from rows.not_read(part.file.name, domains)
+        if unnamed:
+            message = "its ROCTx ranges have lost their names; read the rocpd database instead"
+            yield Diagnostic("range_names_lost", part.file.name, message, unnamed)
+
+    return Section(frozenset({"api_calls", "ranges"} if marked else {"api_calls"}), read)
+
+
+def has_ranges(part: Part) -> bool:
+    return bool(part.ends["Domain"].str.contains("(?i)MARKER").any())
 
 
 def copy_section(part: Part, labels: Labels) -> Section:
     def convert(records: pl.DataFrame) -> Iterable[Item]:
         agents = [labels.ids(column) for column in records if column.name.endswith("_agent_id")]
-        direction = pl.col("direction").str.strip_chars().str.strip_prefix("MEMORY_COPY_")
-        yield stated("memory_copies", records.with_columns(direction, *agents))
+        yield rows.copy_rows(records.with_columns(pl.col("direction").str.strip_chars(), *agents))
 
     return Section(frozenset({"memory_copies"}), lambda: _converted(part, convert))

@@ -18,7 +18,7 @@ from rocprof_pipeline.readers.formats.rocprofv3_json.outline import (
     text_of,
 )
 from rocprof_pipeline.readers.records import Format, Item, Process, Section
-from rocprof_pipeline.readers.sdk.rows import agents, prefix_of, whole_number
+from rocprof_pipeline.readers.sdk.rows import agents, not_read, prefix_of, whole_number
 from rocprof_pipeline.readers.sdk.samples import sample_section
 from rocprof_pipeline.tables.diagnostics import Diagnostic, tallied
 from rocprof_pipeline.tables.errors import SourceError
@@ -29,7 +29,7 @@ GLANCE_BYTES = 1 << 24
 _NAME = "rocprofv3-json"
 _START = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{(?:.*?,)??\s*"%b"\s*:' % TOOL.encode(), re.DOTALL)
 _END = b"]}}]}"
-_NOT_READ = re.compile(r"_records/(pc_sample|spm)_")
+_RECORDS = ("callback_records/", "buffer_records/")
 Part = Callable[[Decoder], Iterator[Item]]
 
 
@@ -68,9 +68,8 @@ class _Document:
 
     def _began(self, number: int) -> bool:
         """Whether the text gets as far as the process's records."""
-        groups = ("callback_records/", "buffer_records/")
         return any(
-            piece.process == number and (piece.path.startswith(groups) or not self._outline.loss)
+            piece.process == number and (piece.path.startswith(_RECORDS) or not self._outline.loss)
             for piece in self._outline
         )
 
@@ -133,11 +132,10 @@ class _Document:
             yield Diagnostic("damaged_record", self._file.name, message, unread)
         if self._outline.loss:
             yield self._outline.loss
-        listed = {piece.path: piece for piece in self._outline if _NOT_READ.search(piece.path)}
-        for path, piece in listed.items():
-            if b"{" in text_of(self._file, piece):
-                message = f"its {path.partition('/')[2]} records are not read"
-                yield Diagnostic("records_not_read", self._file.name, message)
+        lists = {piece.path: piece for piece in self._outline if piece.path.startswith(_RECORDS)}
+        lists.pop(COUNTER_RECORDS, None)
+        filled = (path for path, piece in lists.items() if b"{" in text_of(self._file, piece))
+        yield from not_read(self._file.name, (path.partition("/")[2] for path in filled))
 
 
 def _identified(listed: list[dict[str, Any]]) -> Iterator[tuple[int, dict[str, Any]]]:

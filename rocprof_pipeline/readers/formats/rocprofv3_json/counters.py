@@ -11,25 +11,16 @@ from rocprof_pipeline.kernels.threads import read_ahead
 from rocprof_pipeline.readers.formats.rocprofv3_json import structures
 from rocprof_pipeline.readers.formats.rocprofv3_json.decoding import Decoder
 from rocprof_pipeline.readers.formats.rocprofv3_json.outline import COUNTER_RECORDS, Piece
-from rocprof_pipeline.readers.formats.rocprofv3_json.traces import DISPATCH
+from rocprof_pipeline.readers.formats.rocprofv3_json.traces import counted
 from rocprof_pipeline.readers.formats.rocprofv3_json.values import STRETCH_BYTES, parsed
 from rocprof_pipeline.readers.records import Item
 from rocprof_pipeline.readers.sdk.layouts import Counter, Layouts
-from rocprof_pipeline.readers.sdk.rows import among, definition_rows, dispatch_rows, with_replays
+from rocprof_pipeline.readers.sdk.rows import among, definition_rows, dispatch_rows
 
 # For fewer bytes of samples than this, loading numba takes longer than msgspec does.
 KERNEL_BYTES = 1 << 24
 
 _SAMPLE_ORDER = ("xcc", "aid", "wgp", "instance", "shader_engine", "shader_array")
-_COUNTED = {
-    **{name: f"dispatch_data.{path}" for name, path in DISPATCH.items()},
-    "thread_id": "thread_id",
-    "stream_id": "stream_id.handle",
-    "replay_pass": "replay_pass",
-    "inner_replay_pass": "dispatch_data.replay_pass",
-    "opens": "records.start",
-    "closes": "records.stop",
-}
 
 
 def definitions(decoder: Decoder) -> Iterator[Item]:
@@ -43,7 +34,7 @@ def definitions(decoder: Decoder) -> Iterator[Item]:
 
 
 def dispatches(decoder: Decoder) -> Iterator[Item]:
-    return map(dispatch_rows, _records(decoder))
+    return map(dispatch_rows, counted(decoder))
 
 
 def samples(
@@ -62,15 +53,9 @@ def samples(
 def _stretches(decoder: Decoder, dispatch_ids: Sequence[int] | None) -> Iterator[pl.DataFrame]:
     """The counter records, by the stretch of the file in which their samples start."""
     stretch = pl.col("opens") // STRETCH_BYTES
-    for batch in _records(decoder):
+    for batch in counted(decoder):
         keys = batch.select("agent_id", "dispatch_id", "replay", "opens", "closes", stretch=stretch)
         yield from among(keys, dispatch_ids).partition_by("stretch")
-
-
-def _records(decoder: Decoder) -> Iterator[pl.DataFrame]:
-    for batch in with_replays(decoder.batches(COUNTER_RECORDS, structures.Counted, _COUNTED)):
-        stated = batch["replay_pass"].fill_null(batch["inner_replay_pass"])
-        yield batch.with_columns(replay=stated.fill_null(batch["replay"]))
 
 
 def _room(decoder: Decoder, piece: Piece) -> int | None:

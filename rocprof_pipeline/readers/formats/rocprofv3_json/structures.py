@@ -22,6 +22,7 @@ class OptionalHandle(Structure, frozen=True):
 class Correlation(Structure, frozen=True):
     internal: int | None = None
     ancestor: int | None = None
+    external: Any = None
 
 
 class Shape(Structure, frozen=True):
@@ -69,6 +70,12 @@ class Kind(Structure, frozen=True):
 class Message(Structure, frozen=True):
     key: int
     value: str
+
+
+class NewNames(Structure, frozen=True):
+    """Of `--kernel-rename`, by external correlation ID. Without that option there are none."""
+
+    external: list[Message] = []
 
 
 class Symbol(Structure, frozen=True):

@@ -9,7 +9,7 @@ import polars as pl
 from rocprof_pipeline.readers.formats.rocprofv3_json import structures
 from rocprof_pipeline.readers.formats.rocprofv3_json.decoding import Decoder, columns
 from rocprof_pipeline.readers.formats.rocprofv3_json.outline import COUNTER_RECORDS
-from rocprof_pipeline.readers.records import Item, Rows
+from rocprof_pipeline.readers.records import Item
 from rocprof_pipeline.readers.sdk import rows
 
 _TRACED = {
@@ -28,25 +28,63 @@ _DISPATCH_INFO = {
     **rows.SEGMENTS,
     **{f"{of}_{axis}": f"{of}_size.{axis}" for of in ("grid", "workgroup") for axis in "xyz"},
 }
-DISPATCH = {**_TRACED, **{name: f"dispatch_info.{path}" for name, path in _DISPATCH_INFO.items()}}
+_DISPATCH = {**_TRACED, **{name: f"dispatch_info.{path}" for name, path in _DISPATCH_INFO.items()}}
+_COUNTED = {
+    **{name: f"dispatch_data.{path}" for name, path in _DISPATCH.items()},
+    "thread_id": "thread_id",
+    "stream_id": "stream_id.handle",
+    "replay_pass": "replay_pass",
+    "inner_replay_pass": "dispatch_data.replay_pass",
+    "opens": "records.start",
+    "closes": "records.stop",
+}
 
 
 def kernels(decoder: Decoder) -> Iterator[Item]:
     numbers = {"kernel_id": "kernel_id", **rows.RESOURCES}
     names = {"kernel_name": "formatted_kernel_name", "mangled_name": "kernel_name"}
-    unsized = False
-    for symbols in decoder.batches("kernel_symbols", structures.Symbol, numbers, **names):
-        unsized |= symbols["sgpr_count"].has_nulls()
-        yield rows.kernel_rows(symbols)
-    if unsized:
+    symbols = decoder.frame("kernel_symbols", structures.Symbol, numbers, **names)
+    quiet = decoder.quiet()
+    if symbols["sgpr_count"].has_nulls():
         paths = {"kernel_id": "dispatch_data.dispatch_info.kernel_id", **rows.REGISTERS}
-        for counted in decoder.quiet().batches(COUNTER_RECORDS, structures.Counted, paths):
-            yield Rows("kernels", counted.unique("kernel_id", keep="first", maintain_order=True))
+        batches = quiet.batches(COUNTER_RECORDS, structures.Counted, paths)
+        registers = pl.concat(batch.unique("kernel_id", keep="first") for batch in batches)
+        symbols = symbols.update(registers.unique("kernel_id", keep="first"), on="kernel_id")
+    yield rows.kernel_rows(symbols)
+    if _new_names(decoder):
+        yield from rows.renamed_kernels(symbols, chain(_traced(quiet), counted(quiet)))
 
 
 def dispatches(decoder: Decoder) -> Iterator[Item]:
-    traced = decoder.batches("buffer_records/kernel_dispatch", structures.Dispatch, DISPATCH)
-    return map(rows.dispatch_rows, rows.with_replays(traced))
+    return map(rows.dispatch_rows, _traced(decoder))
+
+
+def counted(decoder: Decoder) -> Iterator[pl.DataFrame]:
+    """The dispatches of the counter records, with where their samples lie."""
+    batches = _executions(decoder, COUNTER_RECORDS, structures.Counted, _COUNTED, "dispatch_data.")
+    for batch in batches:
+        stated = batch["replay_pass"].fill_null(batch["inner_replay_pass"])
+        yield batch.with_columns(replay=stated.fill_null(batch["replay"]))
+
+
+def _traced(decoder: Decoder) -> Iterator[pl.DataFrame]:
+    return _executions(decoder, "buffer_records/kernel_dispatch", structures.Dispatch, _DISPATCH)
+
+
+def _executions(
+    decoder: Decoder, path: str, kind: type, numbers: dict[str, str], within: str = ""
+) -> Iterator[pl.DataFrame]:
+    if not (names := _new_names(decoder)):
+        return rows.with_replays(decoder.batches(path, kind, numbers))
+    batches = decoder.batches(path, kind, numbers, new_name=f"{within}correlation_id.external")
+    name = pl.col("new_name").replace_strict(names, default=None, return_dtype=pl.String)
+    return rows.with_replays(rows.with_new_names(batch.with_columns(name)) for batch in batches)
+
+
+def _new_names(decoder: Decoder) -> dict[str, str]:
+    """The keys are text, since early releases used hashes that exceed Int64."""
+    stated = decoder.quiet().all("strings/correlation_id", structures.NewNames)
+    return {str(name.key): name.value for names in stated for name in names.external}
 
 
 def copies(decoder: Decoder) -> Iterator[Item]:
