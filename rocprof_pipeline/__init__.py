@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rocprof_pipeline.batch.checking import check as check
     from rocprof_pipeline.batch.converting import batch as batch
     from rocprof_pipeline.batch.recomputing import recompute as recompute
     from rocprof_pipeline.capture.arming import arm as arm
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from rocprof_pipeline.profile.opening import from_samples as from_samples
     from rocprof_pipeline.profile.opening import scan as scan
     from rocprof_pipeline.profile.profile import Profile as Profile
-    from rocprof_pipeline.store.checking import check as check
     from rocprof_pipeline.store.warehouse import export as export
     from rocprof_pipeline.tables.errors import ProfilerError as ProfilerError
     from rocprof_pipeline.tables.errors import ProfilerWarning as ProfilerWarning
@@ -47,7 +47,7 @@ _HOMES = {
     "call_text": "capture.hsa",
     "capture": "capture.session",
     "catalog": "profile.gpu_catalog",
-    "check": "store.checking",
+    "check": "batch.checking",
     "export": "store.warehouse",
     "fit_timestamps": "capture.timestamps",
     "from_samples": "profile.opening",

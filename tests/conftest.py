@@ -19,3 +19,35 @@ def shared():
     """The folder of real captures and AMD's answers, beside the checkout."""
     need(SHARED.is_dir(), "the reference data, ../shared, is not there")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def seaweed(tmp_path_factory):
+    from tests.store.seaweed import Seaweed
+
+    server = Seaweed(tmp_path_factory.mktemp("seaweed"))
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def s3(seaweed, monkeypatch):
+    """A real S3 server with a bucket `bucket`, which `s3://` URLs now lead to."""
+    from botocore.retries.standard import ExponentialBackoff
+
+    for name, value in seaweed.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(ExponentialBackoff, "delay_amount", lambda *_: 0)
+    return seaweed
+
+
+@pytest.fixture
+def proxy(s3, monkeypatch):
+    """Stands between `s3://` URLs and the server."""
+    from tests.store.proxy import Proxy
+
+    with Proxy(s3.ports["s3.port"]) as between:
+        monkeypatch.setenv("AWS_ENDPOINT_URL_S3", between.url)
+        yield between
+        between.shutdown()

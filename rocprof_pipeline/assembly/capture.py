@@ -9,6 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rocprof_pipeline.counters.layouts import Block, Layout
+from rocprof_pipeline.readers.files import SourceFile, verify_kept
 from rocprof_pipeline.tables.agents import Agent
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.frames import conform, frame_schema
@@ -27,6 +28,11 @@ class Capture(ABC):
     """Nothing is read until it is asked for. Methods may be called from any thread."""
 
     name: str
+    files: Sequence[SourceFile] = ()
+
+    def verify(self) -> None:
+        """Raise if one of the `files` that it is read from has changed."""
+        verify_kept(self.files)
 
     @abstractmethod
     def capture_id(self) -> str:

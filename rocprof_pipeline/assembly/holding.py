@@ -1,6 +1,5 @@
 """Batches that wait to be used: in memory up to a budget in bytes, and on disk beyond it."""
 
-import itertools
 import threading
 import weakref
 from collections.abc import Callable, Collection
@@ -11,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from rocprof_pipeline.counters.layouts import Block
-from rocprof_pipeline.readers.files import scratch_folder
+from rocprof_pipeline.readers.scratch import scratch_file
 from rocprof_pipeline.tables.errors import ProfilerError
 from rocprof_pipeline.tables.status import Status
 
@@ -21,7 +20,6 @@ ONE_PASS_BUDGET_BYTES = 8 << 20
 
 _lock = threading.RLock()  # The collector may release a batch while the lock is held.
 _held_bytes = 0
-_file_numbers = itertools.count()
 
 
 class HeldFrame:
@@ -80,9 +78,7 @@ def _account(size: int) -> None:
 
 def _spill(owner: object, write: Callable[[Path], object]) -> Path:
     try:
-        path = scratch_folder() / f"batch-{next(_file_numbers)}"
-        weakref.finalize(owner, path.unlink, missing_ok=True)
-        write(path)
+        write(path := scratch_file(owner))
     except OSError as error:
         raise ProfilerError(
             f"Batches cannot be spilled to the temporary folder ({error}). "

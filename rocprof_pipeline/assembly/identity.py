@@ -5,9 +5,6 @@ from collections.abc import Iterable
 import xxhash
 
 from rocprof_pipeline.readers.files import SourceFile
-from rocprof_pipeline.tables.errors import SourceError
-
-_CHUNK_BYTES = 1 << 20
 
 
 def capture_id_of(files: Iterable[SourceFile], runs: Iterable[str]) -> str:
@@ -18,10 +15,6 @@ def capture_id_of(files: Iterable[SourceFile], runs: Iterable[str]) -> str:
 
 def _digest(file: SourceFile) -> bytes:
     digest = xxhash.xxh3_128()
-    try:
-        with file.raw() as stream:
-            while chunk := stream.read(_CHUNK_BYTES):
-                digest.update(chunk)
-    except OSError as error:
-        raise SourceError(file.name, error.strerror or str(error)) from error
+    for part in file.parts():
+        digest.update(part)
     return digest.digest()

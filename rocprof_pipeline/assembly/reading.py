@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count, islice
 from typing import Any
 
@@ -13,22 +13,30 @@ from rocprof_pipeline.assembly.holding import HeldBlock, HeldFrame
 from rocprof_pipeline.assembly.keys import MAX_REPLAYS
 from rocprof_pipeline.assembly.survey import Survey
 from rocprof_pipeline.counters.layouts import Block
+from rocprof_pipeline.readers.files import SourceFile, verify_read
 from rocprof_pipeline.readers.records import Item
 from rocprof_pipeline.readers.registry import cause_of
 from rocprof_pipeline.tables.diagnostics import Diagnostic
+from rocprof_pipeline.tables.errors import Unavailable
 
 
 class Reading:
-    """What `read` has given so far. `source` is blamed for a failure that names no file."""
+    """What `read` has given of `files`. `source` is blamed for a failure that names no file."""
 
-    def __init__(self, read: Callable[[], Iterator[Item]], source: str, budget: float) -> None:
+    def __init__(
+        self,
+        read: Callable[[], Iterator[Item]],
+        source: str,
+        budget: float,
+        files: Sequence[SourceFile] = (),
+    ) -> None:
         self.notes: list[Diagnostic] = []
         self.failure: Diagnostic | None = None
         self.dispatches = DispatchRows(source, budget, self.notes)
         self.survey = Survey(budget)
         self.described: dict[str, list[pl.DataFrame]] = {"kernels": [], "definitions": []}
         self.done = False
-        self._read, self._source, self._budget = read, source, budget
+        self._read, self._source, self._budget, self._files = read, source, budget, files
         self._held: dict[str, list[Any]] = {}
         self._items: Iterator[Item] | None = None
         self._position = 0
@@ -77,14 +85,19 @@ class Reading:
         try:
             if self._items is None:
                 self._items = islice(self._read(), self._position, None)
-            return next(self._items, None)
-        except MemoryError:
+            item = next(self._items, None)
+        except (MemoryError, Unavailable):
             raise
         except Exception as error:
+            verify_read(self._files)
             source = getattr(error, "source", self._source)
+            if fault := getattr(error.__cause__ or error, "strerror", None):  # Not of its content.
+                raise Unavailable(source, f"it cannot be read now ({fault})") from error
             self.failure = Diagnostic("unreadable_file", source, cause_of(error))
             self.notes.append(self.failure)
             return None
+        verify_read(self._files)
+        return item
 
     def _take_in(self, item: Item, passing: str | None) -> None:
         if isinstance(item, Diagnostic):

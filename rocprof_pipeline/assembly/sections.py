@@ -1,7 +1,7 @@
 """How much of a section a query has to parse: nothing more, a few dispatches, or all of it."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from rocprof_pipeline.assembly.holding import HeldBlock
 from rocprof_pipeline.assembly.keys import Keys
 from rocprof_pipeline.assembly.reading import Reading
+from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.records import Section
 
 
@@ -19,9 +20,11 @@ class SectionReader:
     A source that can pass over samples may first be glimpsed: read for just some of them.
     """
 
-    def __init__(self, section: Section, source: str, budget: float) -> None:
+    def __init__(
+        self, section: Section, source: str, budget: float, files: Sequence[SourceFile] = ()
+    ) -> None:
         self.section = section
-        self._begin = partial(Reading, source=source, budget=budget)
+        self._begin = partial(Reading, source=source, budget=budget, files=files)
         self._first = self._latest = self._begin(section.read)
         self._asked: set[str] = set()
         self._spent: set[str] = set()

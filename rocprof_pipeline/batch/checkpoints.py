@@ -17,11 +17,13 @@ import polars as pl
 import pyarrow as pa
 
 from rocprof_pipeline.counters.layouts import Block, Layout
+from rocprof_pipeline.readers.files import verify_read
 from rocprof_pipeline.readers.records import Item, Process, Rows, Section
 from rocprof_pipeline.store.folders import Folder, local_file
 from rocprof_pipeline.store.layouts import is_sound
 from rocprof_pipeline.store.parquet import open_reader, open_writer
 from rocprof_pipeline.tables.diagnostics import Diagnostic
+from rocprof_pipeline.tables.errors import Unavailable
 
 # Smaller files are parsed again about as quickly as they would be restored.
 WORTH_A_CHECKPOINT = 1 << 22
@@ -76,8 +78,11 @@ def _record(process: Process, draft: Path) -> bool:
                 for item in section.read():
                     row = pl.DataFrame({"section": [number], "record": [_encoded(item)]})
                     writer.write_table(row.to_arrow())
+        except Unavailable:
+            raise
         except Exception:
             return False
+    verify_read(process.files)
     return True
 
 

@@ -34,6 +34,7 @@ from rocprof_pipeline.store.folders import CHECKPOINTS
 from rocprof_pipeline.store.lake import Lake, Location
 from rocprof_pipeline.store.manifests import Manifest
 from rocprof_pipeline.store.runs import sources_of
+from rocprof_pipeline.store.schemas import files_of
 from rocprof_pipeline.store.stored import StoredCapture
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import SourceError
@@ -83,7 +84,7 @@ def batch(
         if not runs and all(result.status != "failed" for result in results):
             hint = "; `convert` copies the captures of a lake" if listed.lakes else ""
             raise SourceError(name, f"no capture was found there{hint}")
-        conversion.lake.settle()
+        conversion.settle()
         ledger.folders = survey.sound_folders()
         ledger.save()
         results += _convert_all(runs, conversion, supplied, ledger, work)
@@ -138,10 +139,12 @@ def _convert_all(
     for found in runs:
         last = done.get(found.fingerprint)
         manifest = stored.by_sources.get(found.fingerprint) or stored.by_id.get(last and last[0])
-        others = [other for other in stored.near(found) if other is not manifest]
+        others = list({m.capture_id: m for m in (*stored.near(found), manifest) if m}.values())
         capture_id = manifest.capture_id if manifest else None
         is_settled = manifest and not any(map(manifest.succeeds, others))
-        if is_settled and last and last == (capture_id, request):
+        if found.unseen:
+            yield Result(found.run.name, None, "failed", found.unseen)
+        elif is_settled and last and last == (capture_id, request):
             ledger.runs[found.fingerprint] = last
             yield Result(found.run.name, capture_id, "skipped", "it is unchanged")
         else:
@@ -166,12 +169,18 @@ class _Stored:
     """The lake's manifests, indexed so that the work grows in step with the archive."""
 
     def __init__(self, lake: Lake) -> None:
-        self.by_id: dict[str | None, Manifest] = {m.capture_id: m for m in lake.manifests()}
+        manifests = lake.manifests()
+        missing = lake.missing(manifests)
+        self.by_id: dict[str | None, Manifest] = {}
         self.by_sources: dict[str, Manifest] = {}
         self._by_clue: dict[Hashable, list[Manifest]] = defaultdict(list)
-        for manifest in self.by_id.values():
+        for manifest in manifests:
+            # One that lacks a file is converted again.
+            if not missing or missing.isdisjoint(files_of(manifest)):
+                self.by_id[manifest.capture_id] = manifest
+                if manifest.run:
+                    self.by_sources[fingerprint(manifest.run.sources)] = manifest
             if run := manifest.run:
-                self.by_sources[fingerprint(run.sources)] = manifest
                 paths = [source.path for source in run.sources[:1]]
                 for clue in (*paths, (run.origin, run.processes[0].name)):
                     self._by_clue[clue].append(manifest)

@@ -47,7 +47,7 @@ class Ledger:
         self.runs: dict[str, tuple[str, str]] = {}
         self._lake, self._key, self._saved = lake, digest(archive), b""
         with lake.folder.naming(), suppress(FileNotFoundError, msgspec.DecodeError, UnicodeError):
-            self._saved = lake.folder.read(f"{_FOLDER}/{self._key}")
+            self._saved, _ = lake.folder.read(f"{_FOLDER}/{self._key}")
             release, folders, runs = msgspec.msgpack.decode(self._saved, type=_Content)
             if release == __version__:
                 self.folders, self.runs = folders, runs
@@ -65,4 +65,4 @@ def digest(*values: object) -> str:
 
 
 def fingerprint(sources: Iterable[Source]) -> str:
-    return digest(sorted((source.path, source.size, source.mtime_ns) for source in sources))
+    return digest(sorted((its.path, its.size, its.mtime_ns, its.etag or "") for its in sources))

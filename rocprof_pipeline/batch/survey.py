@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 
 from rocprof_pipeline.assembly.agents import AgentSource
 from rocprof_pipeline.assembly.assembled import FileCapture
@@ -19,7 +20,7 @@ from rocprof_pipeline.readers.records import Process
 from rocprof_pipeline.store.folders import ObjectFolder
 from rocprof_pipeline.store.runs import origin_of, sources_of
 from rocprof_pipeline.tables.diagnostics import Diagnostic
-from rocprof_pipeline.tables.errors import ProfilerError, SourceError
+from rocprof_pipeline.tables.errors import ProfilerError, SourceError, Unavailable
 
 _CHANGED = "it changed or went away during the batch"
 
@@ -41,12 +42,16 @@ class Address:
 
 @dataclass
 class FoundRun:
-    """`files` are those that it is read from, and `losses` are of its unreadable ones."""
+    """`files` are those that it is read from, and `losses` are of its unreadable ones.
+
+    `unseen` says why a folder that may hold more of it could not be looked at.
+    """
 
     run: Run
     addresses: dict[int, Address]
     files: list[SourceFile]
     losses: list[Diagnostic] = field(default_factory=list)
+    unseen: str | None = None
 
     @cached_property
     def fingerprint(self) -> str:
@@ -80,12 +85,12 @@ class Survey:
         present = {fingerprint(sources_of(files)): files for files in listed.folders.values()}
         changed = {tuple(files): key for key, files in present.items() if key not in known}
         seen = dict(known)
+        self._unseen: dict[SourceFile, ProfilerError] = {}
         for files, found in work.outcomes(_look_at, changed):
             if isinstance(found, ProfilerError):
                 lost = Diagnostic("unreadable_file", parent_of(files[0].name), str(found))
-                found = SeenFolder([], [lost], sound=False)
-            if not found.sound:
                 refuse_outage(files[0])
+                self._unseen[files[0]], found = found, SeenFolder([], [lost], sound=False)
             seen[changed[files]] = found
         self._folders = {key: seen[key] for key in present}
         folders = self._folders.values()
@@ -105,6 +110,9 @@ class Survey:
                 owners = [f for f in found if f.run.is_near(self._files[stray.source].path)]
                 if len(owners) == 1:
                     owners[0].losses.append(stray)
+        for (file, error), each in product(self._unseen.items(), found):
+            if each.run.is_near(file.path):
+                each.unseen = f"it may not be whole without {error}"
         return found
 
     def _addressed(self) -> Iterator[Address]:
@@ -127,6 +135,8 @@ class Survey:
             [(_, kernels)] = Work(self._work.executor).outcomes(
                 _kernels_of, [self._addresses[index]]
             )
+            if isinstance(kernels, Unavailable):
+                raise kernels  # Which processes make a run cannot be told.
             if isinstance(kernels, ProfilerError):
                 return frozenset()  # Its conversion will meet the same fault, and report it.
             process.kernels = kernels

@@ -1,5 +1,6 @@
 """The arguments that the commands of the lake share, and the way that they end."""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -36,11 +37,11 @@ def tags_in(tags: list[str] | None) -> dict[str, str]:
     return dict(tag.split("=", 1) for tag in tags or ())
 
 
-def conclude(results: "pl.DataFrame", format: Format, bad: str = "failed") -> None:
-    """Show the table and its counts. The command fails if any row's status is `bad`."""
+def conclude(results: "pl.DataFrame", format: Format, bad: Collection[str] = ("failed",)) -> None:
+    """Show the table and its counts. The command fails if any row's status is among `bad`."""
     show(results, format)
     counts = dict(results["status"].value_counts().sort("status").iter_rows())
     summary = ", ".join(f"{count:,} {status}" for status, count in counts.items())
-    if bad in counts:
+    if counts.keys() & bad:
         raise ProfilerError(f"{summary}. The table gives the reasons.")
     say(summary or "nothing to report")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
@@ -12,10 +13,10 @@ from rocprof_pipeline.metrics.definitions import Definitions
 from rocprof_pipeline.query.scope import Options
 from rocprof_pipeline.readers.locations import printable
 from rocprof_pipeline.store.lake import Lake
-from rocprof_pipeline.store.manifests import Manifest
+from rocprof_pipeline.store.manifests import Manifest, StoredMetric
 from rocprof_pipeline.store.stored import StoredCapture
-from rocprof_pipeline.store.writing import write_capture
-from rocprof_pipeline.tables.errors import ProfilerError
+from rocprof_pipeline.store.writing import settle, write_capture
+from rocprof_pipeline.tables.errors import ProfilerError, SourceError
 
 Tags = Mapping[str, object] | None
 Metrics = str | Iterable[str] | Mapping[str, str] | None
@@ -64,11 +65,35 @@ class Conversion:
         texts = {printable(key): printable(str(value)) for key, value in (tags or {}).items()}
         return cls(lake, texts, asked_metrics(metrics), options.definitions)
 
+    def settle(self) -> None:
+        settle(self.lake, carry_metrics)
+
     def run(self, capture: Capture, others: Sequence[Manifest]) -> Result:
-        is_new, superseded = write_capture(capture, self.lake, tags=self.tags, others=others)
+        """If the capture is superseded meanwhile, its successor gets the tags and metrics."""
+        capture_id = capture.capture_id()
+        try:
+            return self._run(capture, others)
+        except SourceError:
+            seen = next((other for other in others if other.capture_id == capture_id), None)
+            if not seen or ((now := self.lake.find(capture_id)) and not now.superseded):
+                raise
+            present = self.lake.manifests()
+            if not (heir := next((each for each in present if each.succeeds(seen)), None)):
+                raise
+        result = self.run(StoredCapture(self.lake, heir.capture_id), [heir])
+        reason = f"it was superseded meanwhile, by {result.capture_id}"
+        return result._replace(source=seen.capture.name, reason=reason)
+
+    def _run(self, capture: Capture, others: Sequence[Manifest]) -> Result:
+        is_new, superseded = write_capture(
+            capture, self.lake, tags=self.tags, others=others, carry=carry_metrics
+        )
         stored = StoredCapture(self.lake, capture.capture_id())
         remarks = [] if is_new else ["it is in the lake already"]
-        remarks += [f"it supersedes {capture_id}" for capture_id in superseded]
+        for old in superseded:
+            lost = {m.metric for m in old.metrics} - {m.metric for m in stored.manifest.metrics}
+            remarks.append(f"it supersedes {old.capture_id}")
+            remarks += [f"{metric} cannot be computed for it" for metric in sorted(lost)]
         if is_new and stored.manifest.capture.partial:
             losses = (found for found in stored.diagnostics() if found.severity == "data_loss")
             remarks += [f"it is partial: {loss}" for loss in islice(losses, 1)]
@@ -79,3 +104,11 @@ class Conversion:
             remarks += [f"{o.metric} is not stored: {o.reason}" for o in outcomes if not o.new]
         status = "converted" if is_new else "skipped"
         return Result(capture.name, capture.capture_id(), status, "; ".join(remarks) or None)
+
+
+def carry_metrics(lake: Lake, new: Manifest, old: Manifest, drafts: Path) -> list[StoredMetric]:
+    if not old.metrics:
+        return []  # And the evaluator need not be loaded.
+    from rocprof_pipeline.profile.stored_metrics import carried
+
+    return carried(lake, new, old, drafts)

@@ -1,27 +1,36 @@
 """Metrics of a stored capture, computed from its counters and stored beside them."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
 
 import msgspec
 import polars as pl
 import xxhash
+from msgspec.structs import replace
 
+from rocprof_pipeline.metrics import library
 from rocprof_pipeline.metrics.catalog import Catalog
 from rocprof_pipeline.metrics.definition import Definition
-from rocprof_pipeline.metrics.names import STORED, Names
+from rocprof_pipeline.metrics.definitions import Definitions
+from rocprof_pipeline.metrics.names import BY_RULE, STORED, Names
 from rocprof_pipeline.metrics.tree import walk
 from rocprof_pipeline.query.evaluation import Evaluation
 from rocprof_pipeline.query.formulas import Binding, Formula, bind_to_all, formulas_of, require
 from rocprof_pipeline.query.scope import Options, Scope
-from rocprof_pipeline.store.manifests import StoredMetric
-from rocprof_pipeline.store.metrics import commit_metrics
+from rocprof_pipeline.store.lake import Lake
+from rocprof_pipeline.store.manifests import Manifest, StoredMetric
+from rocprof_pipeline.store.metrics import publish_metrics, read_metric
 from rocprof_pipeline.store.stored import StoredCapture
 from rocprof_pipeline.tables.diagnostics import Diagnostic
-from rocprof_pipeline.tables.errors import ProfilerError, SourceError
+from rocprof_pipeline.tables.errors import ProfilerError, SourceError, Unavailable
 
 _KEYS = ["launch_key", "dispatch_id", "kernel_name"]
 _TYPED = "the request"
+_TAKEN = "the profiler's value of "
+_NOT_THE_USERS = (_TYPED, _TAKEN, STORED, BY_RULE, library.ORIGIN)
 _MEANING = pl.Schema({"agent_id": pl.Int64, "formula": pl.String, "origin": pl.String})
 
 
@@ -39,15 +48,74 @@ def store_metrics(
     capture: StoredCapture, asked: Mapping[str, str], options: Options
 ) -> list[Outcome]:
     """Make `asked` current. Values under earlier formulas stay, for comparison."""
+    lake, capture_id, manifest = capture.lake, capture.capture_id(), capture.manifest
+    outcomes, frames = _evaluated(capture, asked, options)
+    entries = [outcome.new for outcome in outcomes if outcome.new]
+    if manifest.with_metrics(entries) != manifest:
+        with lake.drafts(capture_id) as drafts:
+            lake.manifest(capture_id)  # One that is superseded gets no more files.
+            publish_metrics(lake, capture_id, frames, drafts)
+            lake.commit(capture_id, lambda now: now.with_metrics(entries), drafts)
+    return outcomes
+
+
+def carried(lake: Lake, new: Manifest, old: Manifest, drafts: Path) -> list[StoredMetric]:
+    """The metrics of `old`, computed for `new`, whose tables are in the lake by now."""
+    capture, entries = StoredCapture(lake, new.capture_id), []
+    capture.manifest = new
+    for entry in old.metrics:
+        options = Options(definitions=_definitions_of(entry, lake, old.capture_id, capture))
+        (outcome,), frames = _evaluated(capture, {entry.metric: entry.asked}, options)
+        publish_metrics(lake, new.capture_id, frames, drafts)
+        if outcome.new:
+            entries.append(replace(outcome.new, current=entry.current))
+    return entries
+
+
+def _definitions_of(
+    entry: StoredMetric, lake: Lake, old_id: str, new: StoredCapture
+) -> tuple[Definitions, ...]:
+    """The user's definitions that `entry` was computed with, which live on only in its rows."""
+    try:
+        meanings = {
+            row
+            for frame in read_metric(lake, old_id, entry, ["launch_key", "formula", "origin"])
+            for row in frame.unique(["formula", "origin"], keep="first").iter_rows()
+        }
+    except SourceError:  # Its file is lost, and what was asked for is all that is known.
+        return ()
+    scope, specific = Scope(new, Options()), defaultdict[str, dict[str, Definition]](dict)
+    agents = scope.dispatches(["launch_key", "agent_id"]).fill_null(-1)
+    (formula,) = formulas_of((), {entry.metric: entry.asked})
+    for launch_key, text, origins in sorted(meanings):
+        first, *rest = text.split("; ")
+        texts = dict(each.split(" = ", 1) for each in rest)
+        if formula.name and first != formula.name:
+            texts[formula.name] = first
+        own = [origin for origin in origins.split(", ") if not origin.startswith(_NOT_THE_USERS)]
+        on = agents.filter(launch_key=launch_key)["agent_id"].first()
+        catalog = scope.catalog(cast(int, agents["agent_id"].first() if on is None else on))
+        for name, text in texts.items() if own else ():
+            is_taken = _TAKEN + name in origins.split(", ")
+            if not is_taken and " ".join((catalog.text_of(name) or "").split()) != text:
+                definition = Definition(name, ", ".join(own), text)
+                specific[catalog.agent.architecture or ""][name] = definition
+    return (Definitions(dict(specific)),) if specific else ()
+
+
+def _evaluated(
+    capture: StoredCapture, asked: Mapping[str, str], options: Options
+) -> tuple[list[Outcome], dict[str, pl.DataFrame]]:
+    """With the rows of those that are not stored yet, by `formula_id`."""
     scope, formulas = Scope(capture, options), formulas_of((), asked)
     before = {entry.metric: entry for entry in capture.manifest.metrics if entry.current}
-    known = {entry.formula_id: entry for entry in capture.manifest.metrics}
+    known = {entry.formula_id: replace(entry, current=True) for entry in capture.manifest.metrics}
     reasons, meanings = {}, {}
     for formula in formulas:
         try:
             require(formula, [scope])
             meanings[formula] = _meanings(formula, scope)
-        except SourceError:
+        except (SourceError, Unavailable):
             raise
         except ProfilerError as error:
             reasons[formula] = str(error).removeprefix(f"{capture.name}: ")
@@ -63,9 +131,10 @@ def store_metrics(
             doubts=pl.lit(" ".join(sorted({doubt.code for doubt in doubts})) or None, pl.String),
         )
         entries[formula] = StoredMetric(formula.title, formula.text, ids[formula], rows.height)
-    if not set(entries.values()) <= set(before.values()):
-        commit_metrics(capture.lake, capture.capture_id(), list(entries.values()), frames)
-    return [Outcome(f.title, before.get(f.title), entries.get(f), reasons.get(f)) for f in formulas]
+    outcomes = [
+        Outcome(f.title, before.get(f.title), entries.get(f), reasons.get(f)) for f in formulas
+    ]
+    return outcomes, frames
 
 
 def _computed(
@@ -111,7 +180,7 @@ def _meaning(formula: Formula, binding: Binding) -> tuple[str, str]:
         texts[0] = str(metrics[0].formula)
     else:
         texts, origins = [formula.text, *texts], [_TYPED, *origins]
-    origins += [f"the profiler's value of {name}" for name in taken]
+    origins += [_TAKEN + name for name in taken]
     return " ".join("; ".join(texts).split()), ", ".join(dict.fromkeys(origins))
 
 

@@ -43,7 +43,7 @@ class Storing(Queries):
                 "Write the profile without the filter, or save a frame with sink_parquet."
             )
         conversion = Conversion.of(Lake(destination), tags, metrics, options)
-        conversion.lake.settle()
+        conversion.settle()
         others = conversion.lake.manifests()
         results = []
         # A lake within the scanned folder brings captures that the files there may supersede.

@@ -1,39 +1,60 @@
 """One input file, wherever it lies and however it is compressed."""
 
-import shutil
-import tempfile
-import weakref
-from dataclasses import dataclass, fields
+import io
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
 from xopen import xopen
+from xxhash import xxh3_64_hexdigest
 
-from rocprof_pipeline.readers.scratch import scratch_folder
-from rocprof_pipeline.tables.errors import SourceError
+from rocprof_pipeline.readers.buckets import REQUESTS_AT_ONCE, Bucket, Conflict
+from rocprof_pipeline.readers.scratch import scratch_file
+from rocprof_pipeline.readers.scratch import scratch_folder as scratch_folder
+from rocprof_pipeline.tables.errors import SourceError, Unavailable
 
 HEAD_BYTES = 1 << 16
+CHANGED = "it has changed since it was scanned. Scan it again."
+_GONE = "it has changed since it was scanned: it is no longer there."
 _COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
+_PART_BYTES = 1 << 24
+# Holds the first block of a stream, which zstd needs whole.
+_COMPRESSED_HEAD_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class SourceFile:
-    """`name` is what messages show. `path` is absolute, or within a pyarrow `filesystem`."""
+    """A file as it was when it was listed. What is read of it is of that `version`, or refused.
+
+    `name` is what messages show. `path` is absolute, or within the bucket `filesystem`. `grows` is
+    a hash of the start of a file that may be added to, of which just `size` bytes count.
+    """
 
     name: str
     path: str
     size: int
     mtime_ns: int
-    filesystem: Any = None
+    filesystem: Bucket | None = None
+    version: str = ""
+    grows: str = ""
 
     @classmethod
     def at(cls, path: str | Path) -> "SourceFile":
         try:
-            status = Path(path).stat()
+            return cls.of(str(path), str(Path(path).absolute()), Path(path).stat())
         except OSError as error:
             raise SourceError(path, error.strerror or str(error)) from error
-        return cls(str(path), str(Path(path).absolute()), status.st_size, status.st_mtime_ns)
+
+    @classmethod
+    def of(cls, name: str, path: str, status: os.stat_result) -> "SourceFile":
+        # A copy can keep the size and the modification time, and not these.
+        version = f"{status.st_ino}-{status.st_ctime_ns}"
+        return cls(name, path, status.st_size, status.st_mtime_ns, None, version)
 
     def __hash__(self) -> int:
         return hash(self.path)
@@ -46,19 +67,50 @@ class SourceFile:
         """The file's own name, less a suffix that only tells its compression."""
         return self.path.rpartition("/")[2].removesuffix(".gz").removesuffix(".zst")
 
-    def raw(self) -> IO[bytes]:
+    def so_far(self) -> "SourceFile":
+        """The present bytes of a file whose writer may go on adding to it."""
+        if self.grows or self.filesystem or self.compressed:
+            return self
+        return replace(self, grows=self._hash_of_start())
+
+    def _hash_of_start(self) -> str:
+        return xxh3_64_hexdigest(self._start(min(self.size, HEAD_BYTES)))
+
+    def verify(self, missing_ok: bool = False) -> None:
+        """Raise if the file is no longer as it was listed."""
+        with self._reaching(missing_ok):
+            if self.filesystem:
+                if not (entry := self.filesystem.find(self.path)):
+                    raise FileNotFoundError
+                is_same = entry.etag == self.version
+            else:
+                now = SourceFile.of(self.name, self.path, Path(self.path).stat())
+                is_same = now == replace(self, grows="")
+                if self.grows and not is_same and now.size >= self.size:
+                    is_same = self._hash_of_start() == self.grows
+            if not is_same:
+                raise Unavailable(self.name, CHANGED)
+
+    def parts(self) -> Iterator[bytes]:
         """The bytes as they are stored."""
-        try:
-            if self.filesystem is None:
-                return Path(self.path).open("rb")
-            return self.filesystem.open_input_file(self.path)
-        except OSError as error:
-            raise SourceError(self.name, error.strerror or str(error)) from error
+        with self._reaching(), self._stored.open("rb") as stream:
+            for start in range(0, self.size, 1 << 20):
+                yield stream.read(min(1 << 20, self.size - start))
+        verify_read([self])
+
+    def _start(self, size: int) -> bytes:
+        with self._reaching():
+            if self.filesystem:
+                return self.filesystem.read(self.path, f"0-{size - 1}")[0] if self.size else b""
+            try:
+                with Path(self.path).open("rb") as stream:
+                    return stream.read(size)
+            except (FileNotFoundError, PermissionError) as error:  # These cost only this file.
+                raise SourceError(self.name, str(error.strerror)) from error
 
     @cached_property
     def _stored_head(self) -> bytes:
-        with self.raw() as stream:
-            return stream.read(HEAD_BYTES)
+        return self._start(HEAD_BYTES)
 
     @property
     def compressed(self) -> bool:
@@ -69,10 +121,8 @@ class SourceFile:
         """The first bytes of the content, by which its format is told."""
         if not self.compressed:
             return self._stored_head
-        with tempfile.SpooledTemporaryFile(2 * HEAD_BYTES) as head:
-            self._unpack(head, HEAD_BYTES)
-            head.seek(0)
-            return head.read(HEAD_BYTES)
+        _unpack(io.BytesIO(self._start(_COMPRESSED_HEAD_BYTES)), head := io.BytesIO(), HEAD_BYTES)
+        return head.getvalue()[:HEAD_BYTES]
 
     def local(self) -> Path:
         """The content as a plain local file: itself, or a copy that lasts as long as `self`."""
@@ -85,24 +135,74 @@ class SourceFile:
 
     @cached_property
     def _plain(self) -> tuple[Path, str | None]:
-        if self.filesystem is None and not self.compressed:
-            return Path(self.path), None
-        with tempfile.NamedTemporaryFile(dir=scratch_folder(), delete=False) as copy:
-            weakref.finalize(self, Path(copy.name).unlink, missing_ok=True)
-            return Path(copy.name), self._unpack(copy, None)
+        if not self.compressed:
+            return self._stored, None
+        with self._reaching(), self._stored.open("rb") as stored, self._copy() as copy:
+            return Path(copy.name), _unpack(stored, copy, None)
 
-    def _unpack(self, target: IO[bytes], limit: int | None) -> str | None:
-        with self.raw() as stored:
-            if not self.compressed:
-                shutil.copyfileobj(stored, target, 1 << 22)
-                return None
-            stream: Any = xopen(stored, "rb", threads=0)
-            while limit is None or target.tell() < limit:
-                try:
-                    chunk = stream.read1(1 << 12)  # A read that fails loses all its bytes.
-                except Exception as error:  # Each codec has an error class of its own.
-                    return f"its compressed stream is cut or damaged ({error})"
-                if not chunk:
-                    break
-                target.write(chunk)
-        return None
+    @cached_property
+    def _stored(self) -> Path:
+        """An object is fetched once, so that its records and its hash are of the same bytes."""
+        if not self.filesystem:
+            return Path(self.path)
+        with self._copy() as copy:
+            for start in range(0, self.size, _PART_BYTES):
+                span = f"{start}-{start + _PART_BYTES - 1}"
+                with self._reaching():
+                    content, _, etag = self.filesystem.read(self.path, span, self.version)
+                if etag != self.version:
+                    raise Unavailable(self.name, CHANGED)
+                copy.write(content)
+        return Path(copy.name)
+
+    @contextmanager
+    def _copy(self) -> Iterator[IO[bytes]]:
+        try:
+            with scratch_file(self).open("wb") as copy:
+                yield copy
+        except OSError as error:
+            raise Unavailable(self.name, f"it cannot be copied to TMPDIR ({error})") from error
+
+    @contextmanager
+    def _reaching(self, missing_ok: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except Conflict as error:
+            raise Unavailable(self.name, CHANGED) from error
+        except FileNotFoundError as error:
+            if not missing_ok:
+                raise Unavailable(self.name, _GONE) from error
+        except OSError as error:
+            raise Unavailable(self.name, f"it cannot be read now ({error.strerror})") from error
+
+
+def verify_read(files: Sequence[SourceFile]) -> None:
+    """After a read. An object's was of a private copy, which was verified as it was fetched."""
+    for file in files:
+        if not file.filesystem:
+            file.verify()
+
+
+def verify_kept(files: Sequence[SourceFile]) -> None:
+    """Before a query. What was read of a file stays true if the file is only removed."""
+    if any(file.filesystem for file in files):
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as requests:
+            list(requests.map(lambda file: file.verify(missing_ok=True), files))
+    else:
+        for file in files:
+            file.verify(missing_ok=True)
+
+
+def _unpack(stored: IO[bytes], target: IO[bytes], limit: int | None) -> str | None:
+    stream: Any = xopen(stored, "rb", threads=0)
+    while limit is None or target.tell() < limit:
+        try:
+            chunk = stream.read1(1 << 12)  # A read that fails loses all its bytes.
+        except Exception as error:  # Each codec has an error class of its own.
+            if getattr(error, "errno", None):
+                raise
+            return f"its compressed stream is cut or damaged ({error})"
+        if not chunk:
+            break
+        target.write(chunk)
+    return None

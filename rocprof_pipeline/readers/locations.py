@@ -1,5 +1,6 @@
 """From paths, globs and URLs to the files that they name. No file is opened."""
 
+import errno
 import glob
 import os
 import re
@@ -9,20 +10,21 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
+from rocprof_pipeline.readers.buckets import Bucket, Entry
 from rocprof_pipeline.readers.files import SourceFile
+from rocprof_pipeline.readers.scratch import clear_stale_scratch
 from rocprof_pipeline.tables.diagnostics import Diagnostic
-from rocprof_pipeline.tables.errors import ProfilerError, SourceError
+from rocprof_pipeline.tables.errors import ProfilerError, SourceError, Unavailable
 
 Source = str | os.PathLike[str] | SourceFile
 
 MANIFESTS = "_manifests"
 _WILDCARD = re.compile(r"[*?[]")
+# Any other failure is of the file system, and a run would be taken for less than it is.
+_LASTING = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENAMETOOLONG)
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://")
-_CONNECT_SECONDS = 5
-_SILENT_SECONDS = 30
-_ATTEMPTS = 2
 
 
 def natural(text: str) -> list[Any]:
@@ -35,8 +37,8 @@ def parent_of(path: str) -> str:
     return path.rpartition("/")[0]
 
 
-def resolve(location: str | os.PathLike[str]) -> tuple[Any, str]:
-    """A pyarrow filesystem and a path within it, or None and a local path."""
+def resolve(location: str | os.PathLike[str]) -> tuple[Bucket | None, str]:
+    """A bucket and a path within it, or None and a local path."""
     text = os.fspath(location)
     if not _URL.match(text):
         return None, os.path.expanduser(text)  # noqa: PTH111 (Path would tidy the user's text)
@@ -46,8 +48,8 @@ def resolve(location: str | os.PathLike[str]) -> tuple[Any, str]:
     if scheme != "s3":
         raise SourceError(shown(text), "only file:// and s3:// URLs can be opened")
     try:
-        return _s3(text), shown(text).removeprefix("s3://")
-    except (OSError, ValueError) as error:
+        return Bucket.at(text), shown(text).removeprefix("s3://")
+    except ValueError as error:
         raise SourceError(shown(text), str(error)) from error
 
 
@@ -62,25 +64,6 @@ def _with_path(url: str, path: str) -> str:
     """The URL of another path in the same bucket, with the same keys and options."""
     parts = urlsplit(url)
     return parts._replace(path=f"/{path.partition('/')[2]}").geturl()
-
-
-def _s3(url: str) -> Any:
-    from pyarrow import fs
-
-    parts = urlsplit(url)
-    options = {name: values[-1] for name, values in parse_qs(parts.query).items()}
-    setting = os.environ.get
-    endpoint = options.get("endpoint_override") or setting("AWS_ENDPOINT_URL_S3")
-    return fs.S3FileSystem(
-        access_key=parts.username and unquote(parts.username),
-        secret_key=parts.password and unquote(parts.password),
-        region=options.get("region") or setting("AWS_REGION") or setting("AWS_DEFAULT_REGION"),
-        endpoint_override=endpoint or setting("AWS_ENDPOINT_URL"),
-        scheme=options.get("scheme"),
-        connect_timeout=_CONNECT_SECONDS,
-        request_timeout=_SILENT_SECONDS,
-        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=_ATTEMPTS),
-    )
 
 
 @dataclass
@@ -138,13 +121,15 @@ class Listing:
                 pending += self._visit(name)
             except OSError as error:
                 cause = f"it cannot be opened ({error.strerror})"
+                if error.errno not in _LASTING:
+                    raise Unavailable(printable(name), cause) from error
                 self.diagnostics.append(Diagnostic("entry_not_listed", printable(name), cause))
 
     def _visit(self, name: str) -> list[str]:
         """Takes in a file, or gives the entries of a folder with the first of them last."""
         status = Path(name).stat()
         if stat.S_ISREG(status.st_mode):
-            file = SourceFile(printable(name), _absolute(name), status.st_size, status.st_mtime_ns)
+            file = SourceFile.of(printable(name), _absolute(name), status)
             self.files.setdefault(file.path, file)
         identity = (status.st_dev, status.st_ino)
         if not stat.S_ISDIR(status.st_mode) or identity in self._entered:
@@ -158,36 +143,31 @@ class Listing:
             return []
         return [entry.path for entry in reversed(entries) if entry.name != ".git"]
 
-    def _add_remote(self, url: str, filesystem: Any, path: str) -> None:
-        from pyarrow import fs
-
+    def _add_remote(self, url: str, bucket: Bucket, path: str) -> None:
+        if "/" in path and (entry := bucket.find(path)):
+            self.named.add(path)
+            self.add(_remote_file(entry, bucket))
+            return
         top = parent_of(_WILDCARD.split(path)[0]) if _WILDCARD.search(path) else path
-        try:
-            found = filesystem.get_file_info([top, f"{top}/{MANIFESTS}"])
-            if found[0].is_file:
-                self.named.add(top)
-            elif top == path and found[1].type == fs.FileType.Directory:
-                self.lakes.append(url)
-                return
-            elif found[0].type == fs.FileType.Directory:
-                found = filesystem.get_file_info(fs.FileSelector(top, recursive=True))
-        except (OSError, ValueError) as error:
-            raise SourceError(shown(url), str(error)) from error
+        if top == path and bucket.holds(f"{path}/{MANIFESTS}/"):
+            self.lakes.append(url)
+            return
         pattern = f"{path}/*".replace("**/", "*")
-        wanted = [info for info in found if info.is_file and fnmatchcase(f"{info.path}/", pattern)]
+        wanted = [its for its in bucket.entries(f"{top}/") if fnmatchcase(f"{its.path}/", pattern)]
         if not wanted:
             raise SourceError(shown(url), "there is no such object or prefix")
-        lakes = {info.path.partition(f"/{MANIFESTS}/")[0] for info in wanted}
-        lakes -= {info.path for info in wanted}
+        lakes = {entry.path.partition(f"/{MANIFESTS}/")[0] for entry in wanted}
+        lakes -= {entry.path for entry in wanted}
         self.lakes += [_with_path(url, lake) for lake in sorted(lakes)]
         inside_lakes = tuple(f"{lake}/" for lake in lakes)
-        for info in wanted:
-            if not info.path.startswith(inside_lakes):
-                self.add(_remote_file(info, filesystem))
+        for entry in wanted:
+            if not entry.path.startswith(inside_lakes):
+                self.add(_remote_file(entry, bucket))
 
 
 def listing(sources: Source | Iterable[Source]) -> Listing:
     """Every file under `sources`. Lakes are named and not entered."""
+    clear_stale_scratch()
     found = Listing()
     for source in each_source(sources):
         found.add(source)
@@ -220,13 +200,12 @@ def beside(file: SourceFile, basename: str) -> SourceFile | None:
     """The file of that name in the same folder, if there is one."""
     path = f"{parent_of(file.path)}/{basename}"
     if file.filesystem is not None:
-        info = file.filesystem.get_file_info(path)
-        return _remote_file(info, file.filesystem) if info.is_file else None
+        entry = file.filesystem.find(path)
+        return _remote_file(entry, file.filesystem) if entry else None
     if not Path(path).is_file():
         return None
-    status = Path(path).stat()
     name = str(Path(file.name).with_name(printable(basename)))
-    return SourceFile(name, path, status.st_size, status.st_mtime_ns)
+    return SourceFile.of(name, path, Path(path).stat())
 
 
 def printable(name: str) -> str:
@@ -238,5 +217,6 @@ def _absolute(path: str) -> str:
     return os.path.abspath(path)  # noqa: PTH100 (Path.absolute keeps `..`, and resolve follows links)
 
 
-def _remote_file(info: Any, filesystem: Any) -> SourceFile:
-    return SourceFile(f"s3://{info.path}", info.path, info.size, info.mtime_ns or 0, filesystem)
+def _remote_file(entry: Entry, bucket: Bucket) -> SourceFile:
+    path, size, mtime_ns, etag = entry
+    return SourceFile(f"s3://{path}", path, size, mtime_ns, bucket, etag)

@@ -6,9 +6,11 @@ so the next one can tell which folders to clear away.
 
 import atexit
 import fcntl
+import itertools
 import os
 import shutil
 import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -23,12 +25,25 @@ _DRAFT = ".rocprof_pipeline-"
 _LOCK = f"lock-{os.uname().nodename}"
 
 _locks: dict[Path, IO[bytes]] = {}
+_file_numbers = itertools.count()
 
 
 @cache
 def scratch_folder() -> Path:
     """This process's folder under TMPDIR, for unpacked sources and spilled batches."""
     return _new_folder(Path(tempfile.gettempdir()), _SCRATCH)
+
+
+def scratch_file(owner: object) -> Path:
+    """A name in `scratch_folder` for a file that lasts as long as `owner`."""
+    path = scratch_folder() / f"file-{next(_file_numbers)}"
+    weakref.finalize(owner, _discard, path, os.getpid())
+    return path
+
+
+def _discard(path: Path, process: int) -> None:
+    if os.getpid() == process:  # A forked child leaves it to its parent.
+        path.unlink(missing_ok=True)
 
 
 @contextmanager

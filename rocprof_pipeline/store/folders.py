@@ -4,29 +4,32 @@ Either way a file appears whole or not at all. It is first written to a local dr
 renamed on a disk or uploaded to an object store, where nothing is ever renamed.
 """
 
+import errno
 import fcntl
 import os
 import shutil
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
 
 import pyarrow as pa
+from xxhash import xxh3_128_hexdigest
 
-from rocprof_pipeline.readers.files import scratch_folder
+from rocprof_pipeline.readers.buckets import REQUESTS_AT_ONCE, Bucket, Conflict, Entry, RemoteFile
 from rocprof_pipeline.readers.locations import resolve, shown
-from rocprof_pipeline.tables.errors import SourceError
-
-Result = TypeVar("Result")
+from rocprof_pipeline.readers.scratch import scratch_folder
+from rocprof_pipeline.tables.errors import SourceError, Unavailable
 
 # Lake engines pass over names that start with an underscore.
 DRAFTS = "_drafts"
 CHECKPOINTS = "_checkpoints"
-RETRY_PAUSES_S = (0.5, 2.0)
+# Arrow states no number for what it finds wrong in a file.
+_OF_CONTENT = (None, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EINVAL)
 
 
 class Folder(ABC):
@@ -55,11 +58,8 @@ class Folder(ABC):
             yield
         except (OSError, pa.ArrowException) as error:
             cause = getattr(error, "strerror", None) or str(error)
-            raise SourceError(f"{self.location}/{name}".rstrip("/"), cause) from error
-
-    def read(self, name: str) -> bytes:
-        with self.open(name) as file:
-            return file.read()
+            kind = SourceError if getattr(error, "errno", None) in _OF_CONTENT else Unavailable
+            raise kind(f"{self.location}/{name}".rstrip("/"), cause) from error
 
     def is_at(self, location: str) -> bool:
         return shown(location) == self.address
@@ -69,7 +69,22 @@ class Folder(ABC):
             self.names("")
 
     @abstractmethod
-    def open(self, name: str) -> pa.NativeFile: ...
+    def open(self, name: str) -> pa.NativeFile | RemoteFile: ...
+
+    @abstractmethod
+    def read(self, name: str, limit: int = 1 << 40) -> tuple[bytes, str]:
+        """The first `limit` bytes of a file, and its version."""
+
+    @abstractmethod
+    def swap(self, name: str, content: bytes, version: str | None) -> bool:
+        """Write a file only if it still is of `version` or, for None, still is not there."""
+
+    @abstractmethod
+    def missing(self, names: Collection[str]) -> set[str]:
+        """Those of the files that are not there."""
+
+    @abstractmethod
+    def move(self, name: str, target: str) -> None: ...
 
     @abstractmethod
     def names(self, folder: str) -> list[str]:
@@ -106,6 +121,31 @@ class DiskFolder(Folder):
 
     def open(self, name: str) -> pa.NativeFile:
         return local_file(self.root / name)
+
+    def read(self, name: str, limit: int = 1 << 40) -> tuple[bytes, str]:
+        with (self.root / name).open("rb") as file:
+            content = file.read(min(limit, os.fstat(file.fileno()).st_size))
+        return content, xxh3_128_hexdigest(content)
+
+    def swap(self, name: str, content: bytes, version: str | None) -> bool:
+        with self.drafts(xxh3_128_hexdigest(name.encode())) as drafts:
+            if version != (None if self.missing([name]) else self.read(name)[1]):
+                return False
+            (drafts / "draft").write_bytes(content)
+            self.publish(drafts / "draft", name)
+        return True
+
+    def missing(self, names: Collection[str]) -> set[str]:
+        absent = set()
+        for name in names:
+            try:
+                os.stat(f"{self.address}/{name}")  # noqa: PTH116 (a Path takes longer to make)
+            except (FileNotFoundError, NotADirectoryError):
+                absent.add(name)
+        return absent
+
+    def move(self, name: str, target: str) -> None:
+        self.publish(self.root / name, target)
 
     def names(self, folder: str) -> list[str]:
         try:
@@ -183,33 +223,52 @@ def _lies_at(status: os.stat_result, path: Path) -> bool:
 class ObjectFolder(Folder):
     # There are no locks here, so a writer counts as dead once it has been silent for this long.
     grace_s = 3600.0
-    requests_at_once = 16
+    requests_at_once = REQUESTS_AT_ONCE
 
-    def __init__(self, location: str, filesystem: Any, root: str) -> None:
+    def __init__(self, location: str, bucket: Bucket, root: str) -> None:
         super().__init__(location, location)
-        self._filesystem = filesystem
-        self._root = root.rstrip("/")
+        self._bucket, self._root = bucket, root.rstrip("/")
 
-    def open(self, name: str) -> pa.NativeFile:
-        return retried(self._filesystem.open_input_file, self._path(name))
+    def open(self, name: str) -> RemoteFile:
+        return RemoteFile(self._bucket, self._path(name))
+
+    def read(self, name: str, limit: int = 1 << 40) -> tuple[bytes, str]:
+        content, _, etag = self._bucket.read(self._path(name), f"0-{limit - 1}")
+        return content, etag
+
+    def swap(self, name: str, content: bytes, version: str | None) -> bool:
+        with suppress(Conflict, FileNotFoundError):
+            self._bucket.put(self._path(name), content, version)
+            return True
+        with suppress(FileNotFoundError):  # If an answer is lost, the next attempt meets its own.
+            return self.read(name)[0] == content
+        return False
+
+    def missing(self, names: Collection[str]) -> set[str]:
+        """By a listing for each table, which tells of a thousand files a request."""
+        tables = defaultdict(list)
+        for name in names:
+            tables[name.partition("/")[0]].append(name)
+        with ThreadPoolExecutor(self.requests_at_once) as requests:
+            prefixes = map(os.path.commonprefix, tables.values())
+            return set(names).difference(*requests.map(self._beginning, prefixes))
+
+    def move(self, name: str, target: str) -> None:
+        self._bucket.copy(self._path(name), self._path(target))
+        self._bucket.delete(self._path(name))
 
     def names(self, folder: str) -> list[str]:
-        return sorted(entry.base_name for entry in self._entries(folder))
+        return self._bucket.names(self._path(folder).rstrip("/"))
 
     def create(self, folder: str) -> None:
         """A prefix needs no making."""
 
     def publish(self, draft: Path, name: str) -> None:
-        from pyarrow.fs import LocalFileSystem, copy_files
-
-        ends = {"source_filesystem": LocalFileSystem(), "destination_filesystem": self._filesystem}
-        retried(lambda: copy_files(str(draft), self._path(name), **ends))
+        self._bucket.upload(draft, self._path(name))
 
     def remove(self, name: str) -> None:
-        entry = self._entry(name)
-        delete = self._filesystem.delete_file if entry.is_file else self._filesystem.delete_dir
-        with suppress(FileNotFoundError):
-            retried(delete, entry.path)
+        for entry in self._entries(name):
+            self._bucket.delete(entry.path)
 
     @contextmanager
     def drafts(self, subject: str) -> Iterator[Path]:
@@ -217,29 +276,17 @@ class ObjectFolder(Folder):
             yield Path(folder)
 
     def in_use(self, subject: str, name: str) -> bool:
-        entry = self._entry(name)
-        files = [entry] if entry.is_file else [e for e in self._entries(name) if e.is_file]
-        return any(time.time() - file.mtime_ns / 1e9 < self.grace_s for file in files)
+        ages = [time.time() - entry.mtime_ns / 1e9 for entry in self._entries(name)]
+        return not ages or min(ages) < self.grace_s  # Some servers list a prefix that is empty.
 
     def _path(self, name: str) -> str:
-        return f"{self._root}/{name}".rstrip("/")
+        return f"{self._root}/{name}"
 
-    def _entry(self, name: str) -> Any:
-        return retried(self._filesystem.get_file_info, self._path(name))
+    def _beginning(self, prefix: str) -> list[str]:
+        found = self._bucket.entries(self._path(prefix))
+        return [entry.path.removeprefix(f"{self._root}/") for entry in found]
 
-    def _entries(self, folder: str) -> list[Any]:
-        from pyarrow.fs import FileSelector
-
-        selector = FileSelector(self._path(folder), allow_not_found=True)
-        return retried(self._filesystem.get_file_info, selector)
-
-
-def retried(request: Callable[..., Result], *arguments: Any) -> Result:
-    for pause in RETRY_PAUSES_S:
-        try:
-            return request(*arguments)
-        except FileNotFoundError:
-            raise
-        except (OSError, SourceError):
-            time.sleep(pause)
-    return request(*arguments)
+    def _entries(self, name: str) -> list[Entry]:
+        """The file `name`, or those in the folder `name`."""
+        path = self._path(name)
+        return [its for its in self._bucket.entries(path) if f"{its.path}/".startswith(f"{path}/")]

@@ -1,8 +1,10 @@
 """A lake: which captures it holds, and how one is committed or removed."""
 
 import os
+import random
 import re
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,14 +15,22 @@ from rocprof_pipeline.readers.locations import MANIFESTS
 from rocprof_pipeline.store import manifests
 from rocprof_pipeline.store.folders import DRAFTS, Folder
 from rocprof_pipeline.store.manifests import ID_PATTERN, MAX_MANIFEST_BYTES, Manifest
-from rocprof_pipeline.store.schemas import STORED, manifest_name
-from rocprof_pipeline.tables.errors import ProfilerError, SourceError
+from rocprof_pipeline.store.parquet import captures_frame, write_table
+from rocprof_pipeline.store.schemas import STORED, file_name, files_of, manifest_name
+from rocprof_pipeline.tables.errors import ProfilerError, SourceError, Unavailable
 
 # While a capture takes the place of others, an empty file with this suffix lies beside its
 # manifest. So a listing tells which few manifests a reader has to open.
 SUPERSEDING = ".superseding"
 Location = str | os.PathLike[str]
 _ID = re.compile(ID_PATTERN)
+_SUPERSEDED = "capture {} was superseded or removed. Scan the lake again."
+_MOST_RACES = 200
+_PAUSE_S = 0.02
+
+
+class Superseded(SourceError):
+    """The capture is no longer in the lake."""
 
 
 class Lake:
@@ -58,24 +68,34 @@ class Lake:
         return [found for found in _ids(names, ".json") if found not in superseded]
 
     def find(self, capture_id: str) -> Manifest | None:
+        return self._versioned(capture_id)[0]
+
+    def _versioned(self, capture_id: str) -> tuple[Manifest | None, str | None]:
         name = manifest_name(capture_id)
         where = f"{self.folder.location}/{name}"
-        with self.folder.naming(name), suppress(FileNotFoundError), self.folder.open(name) as file:
-            if file.size() > MAX_MANIFEST_BYTES:
+        with self.folder.naming(name), suppress(FileNotFoundError):
+            content, version = self.folder.read(name, MAX_MANIFEST_BYTES + 1)
+            if len(content) > MAX_MANIFEST_BYTES:
                 raise SourceError(where, f"a manifest is at most {MAX_MANIFEST_BYTES:,} bytes")
-            return manifests.parse(file.read(), capture_id, where)
-        return None
+            return manifests.parse(content, capture_id, where), version
+        return None, None
 
     def manifest(self, capture_id: str) -> Manifest:
-        manifest = self.find(capture_id)
-        if manifest is None:
-            cause = f"capture {capture_id} was superseded or removed. Scan the lake again."
-            raise SourceError(self.folder.location, cause)
-        return manifest
+        return self.live(capture_id, self.find(capture_id))
+
+    def live(self, capture_id: str, found: Manifest | None) -> Manifest:
+        if found is None or found.superseded:
+            raise Superseded(self.folder.location, _SUPERSEDED.format(capture_id))
+        return found
 
     def manifests(self) -> list[Manifest]:
         with ThreadPoolExecutor(self.folder.requests_at_once) as readers:
             return list(filter(None, readers.map(self.find, self.capture_ids())))
+
+    def missing(self, found: Iterable[Manifest]) -> set[str]:
+        """The files that these captures should have, and lack."""
+        with self.folder.naming():
+            return self.folder.missing([name for manifest in found for name in files_of(manifest)])
 
     @contextmanager
     def drafts(self, capture_id: str) -> Iterator[Path]:
@@ -84,26 +104,50 @@ class Lake:
             self.folder.create(MANIFESTS)  # From now on, a scan of a tree takes this for a lake.
             yield drafts
 
-    def commit(self, manifest: Manifest, drafts: Path, superseded: Iterable[str] = ()) -> None:
-        """Make a capture visible, and hide those that it supersedes, by writing one file."""
-        supersedes = sorted({*manifest.supersedes, *superseded})
-        marker = f"{MANIFESTS}/{manifest.capture_id}{SUPERSEDING}"
-        if supersedes:
-            self.put(marker, b"", drafts)
-            self._put_manifest(manifest, supersedes, drafts)
-            for capture_id in supersedes:
-                self._remove(capture_id)
-        self._put_manifest(manifest, [], drafts)
-        if supersedes:
-            self.folder.remove(marker)
+    def commit(
+        self,
+        capture_id: str,
+        change: Callable[[Manifest], Manifest],
+        drafts: Path,
+        new: Manifest | None = None,
+        describe: bool = False,
+    ) -> Manifest:
+        """Change a capture's manifest, or add `new` so changed if it has none.
 
-    def settle(self) -> None:
-        """Finish the supersessions that dead writers had committed, and drop their drafts."""
-        for capture_id in self.listed(SUPERSEDING):
-            with self.drafts(capture_id) as drafts:
-                if manifest := self.find(capture_id):
-                    self.commit(manifest, drafts)
-                    self.folder.remove(f"{MANIFESTS}/{capture_id}{SUPERSEDING}")
+        If another writer comes between, `change` is applied again to what that one left.
+        `describe` writes the table `captures` even if its row stays the same.
+        """
+        name = manifest_name(capture_id)
+        for attempt in range(_MOST_RACES):
+            found, version = self._versioned(capture_id)
+            manifest = change(self.live(capture_id, found or new))
+            if manifest == found and not describe:
+                return manifest
+            # Whoever writes this table last goes on until the manifest agrees with it.
+            if describe := describe or not found or manifest.capture != found.capture:
+                row = captures_frame(manifest.capture)
+                write_table(drafts / "captures", "captures", capture_id, [row])
+                self.folder.publish(drafts / "captures", file_name("captures", capture_id))
+            if set(manifest.supersedes) - set(found.supersedes if found else ()):
+                self.put(marker_name(capture_id), b"", drafts)
+            if self.folder.swap(name, msgspec.json.encode(manifest) + b"\n", version):
+                return manifest
+            new = None if found else new  # One that was removed meanwhile is not brought back.
+            time.sleep(random.uniform(0, min(attempt, 10) * _PAUSE_S))
+        cause = f"the store refused {_MOST_RACES} conditional writes in a row"
+        raise Unavailable(f"{self.folder.location}/{name}", cause)
+
+    def remove_sealed(self, capture_id: str) -> None:
+        """The manifest goes last, since it keeps other writers away from the files."""
+        with self.drafts(capture_id):
+            if (found := self.find(capture_id)) and found.superseded:
+                for table in STORED:
+                    self.folder.remove(f"{table}/{capture_id}")
+                self.folder.remove(marker_name(capture_id))
+                self.folder.remove(manifest_name(capture_id))
+
+    def clear_drafts(self) -> None:
+        """Those of dead writers."""
         with self.folder.naming():
             subjects = {name.removesuffix(".lock") for name in self.folder.names(DRAFTS)}
             for subject in filter(is_id, subjects):
@@ -111,18 +155,13 @@ class Lake:
                     with self.folder.drafts(subject):
                         pass  # Taking a subject's turn clears its drafts.
 
-    def _remove(self, capture_id: str) -> None:
-        self.folder.remove(manifest_name(capture_id))
-        for table in STORED:
-            self.folder.remove(f"{table}/{capture_id}")
-
-    def _put_manifest(self, manifest: Manifest, supersedes: list[str], drafts: Path) -> None:
-        content = msgspec.json.encode(msgspec.structs.replace(manifest, supersedes=supersedes))
-        self.put(manifest_name(manifest.capture_id), content + b"\n", drafts)
-
     def put(self, name: str, content: bytes, drafts: Path) -> None:
         (drafts / "small").write_bytes(content)
         self.folder.publish(drafts / "small", name)
+
+
+def marker_name(capture_id: str) -> str:
+    return f"{MANIFESTS}/{capture_id}{SUPERSEDING}"
 
 
 def is_id(text: str) -> bool:

@@ -4,9 +4,11 @@ It holds no path into the lake. File names follow from IDs, which are hexadecima
 can lead a reader or a writer elsewhere.
 """
 
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
 import msgspec
+from msgspec.structs import replace
 
 from rocprof_pipeline.tables.errors import SourceError
 from rocprof_pipeline.tables.schemas import FLAG, INT, SCHEMAS, TEXT, TEXTS
@@ -24,6 +26,7 @@ class Source(msgspec.Struct, frozen=True):
     path: str
     size: int
     mtime_ns: int
+    etag: str | msgspec.UnsetType = msgspec.UNSET  # An object's time is only told in seconds.
 
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1)]
@@ -91,7 +94,11 @@ class StoredMetric(msgspec.Struct, frozen=True):
 
 
 class Manifest(msgspec.Struct, frozen=True):
-    """`supersedes` is empty but while the captures that it names are being removed."""
+    """`supersedes` is empty but while the captures that it names are being removed.
+
+    Each of those is marked `superseded` once its tags and metrics are taken over, and from then on
+    never changes.
+    """
 
     format_version: int
     capture_id: Id
@@ -101,6 +108,26 @@ class Manifest(msgspec.Struct, frozen=True):
     run: Run | None = None
     metrics: list[StoredMetric] = []
     supersedes: list[Id] = []
+    superseded: bool | msgspec.UnsetType = msgspec.UNSET
+
+    def tagged(self, tags: Iterable[str]) -> "Manifest":
+        """With `tags`, each KEY=VALUE, of which the last for a key holds."""
+        latest = {tag.partition("=")[0]: tag for tag in (*(self.capture.tags or ()), *tags)}
+        return replace(self, capture=replace(self.capture, tags=sorted(latest.values())))
+
+    def with_metrics(self, entries: Sequence[StoredMetric]) -> "Manifest":
+        """One of `entries` that is current takes the place of its metric's current one."""
+        chosen = {entry.metric: entry.formula_id for entry in entries if entry.current}
+        every = {entry.formula_id: entry for entry in self.metrics}
+        for entry in entries:
+            every.setdefault(entry.formula_id, entry)
+        metrics = [
+            replace(entry, current=entry.formula_id == chosen[entry.metric])
+            if entry.metric in chosen
+            else entry
+            for entry in every.values()
+        ]
+        return replace(self, metrics=metrics)
 
     def succeeds(self, earlier: "Manifest") -> bool:
         """Whether this is the same run, since grown or mended. One that was cut short is not."""

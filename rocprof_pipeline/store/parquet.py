@@ -6,10 +6,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import polars as pl
 import pyarrow as pa
 
 from rocprof_pipeline.store.folders import Folder, local_file
+from rocprof_pipeline.store.manifests import CaptureRow
 from rocprof_pipeline.store.schemas import STORED
 from rocprof_pipeline.tables.frames import conform
 
@@ -19,6 +21,10 @@ GROUP_BYTES = 1 << 24
 @cache
 def polars_schema(table: str) -> pl.Schema:
     return pl.Schema(STORED[table])
+
+
+def captures_frame(row: CaptureRow) -> pl.DataFrame:
+    return pl.from_dicts([msgspec.structs.asdict(row)], schema=polars_schema("captures"))
 
 
 @contextmanager

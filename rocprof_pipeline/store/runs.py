@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec import UNSET
+
 from rocprof_pipeline.assembly.assembled import FileCapture
 from rocprof_pipeline.assembly.capture import Capture
 from rocprof_pipeline.readers.files import SourceFile
@@ -24,7 +26,10 @@ def run_of(capture: Capture) -> Run | None:
 
 
 def sources_of(files: Iterable[SourceFile]) -> list[Source]:
-    return [Source(origin_of(file.path, file), file.size, file.mtime_ns) for file in files]
+    return [
+        Source(origin_of(f.path, f), f.size, f.mtime_ns, f.version if f.filesystem else UNSET)
+        for f in files
+    ]
 
 
 def origin_of(path: str, file: SourceFile) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
-import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -13,11 +13,14 @@ from rocprof_pipeline.assembly.capture import Capture, Collected
 from rocprof_pipeline.counters.layouts import Block
 from rocprof_pipeline.store.lake import Lake
 from rocprof_pipeline.store.layouts import LAYOUT_COLUMNS
-from rocprof_pipeline.store.manifests import CaptureRow, Manifest
-from rocprof_pipeline.store.parquet import polars_schema, read_table
+from rocprof_pipeline.store.manifests import Manifest
+from rocprof_pipeline.store.parquet import captures_frame, read_table
 from rocprof_pipeline.store.sample_reading import SampleFile
-from rocprof_pipeline.store.schemas import file_name
+from rocprof_pipeline.store.schemas import file_name, manifest_name
 from rocprof_pipeline.tables.diagnostics import Diagnostic, codes
+from rocprof_pipeline.tables.errors import SourceError
+
+_HOLLOW = "the capture has a manifest, and its file of dispatches is missing"
 
 
 class StoredCapture(Capture):
@@ -30,6 +33,9 @@ class StoredCapture(Capture):
     @cached_property
     def manifest(self) -> Manifest:
         return self.lake.manifest(self._id)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoredCapture, (self.lake, self._id)
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -74,13 +80,26 @@ class StoredCapture(Capture):
         return SampleFile(self.lake.folder, self._id, self.batches("layouts", LAYOUT_COLUMNS))
 
 
-def captures_frame(row: CaptureRow) -> pl.DataFrame:
-    return pl.from_dicts([msgspec.structs.asdict(row)], schema=polars_schema("captures"))
-
-
-def open_lake(location: str) -> list[Capture]:
+def open_lake(location: str, notes: list[Diagnostic] | None = None) -> list[Capture]:
+    """A manifest without files is left out, and added to `notes`."""
     lake = Lake(location)
-    captures = [StoredCapture(lake, capture_id) for capture_id in lake.capture_ids()]
+    listed = lake.capture_ids()
+    # Files also go when a capture is superseded, and then a new listing has its successor.
+    while (hollow := _without_files(lake, listed)) and (again := lake.capture_ids()) != listed:
+        listed = again
+    captures = [StoredCapture(lake, capture_id) for capture_id in listed]
     if captures:
         _ = captures[0].manifest  # A lake of a later format is refused at once.
-    return list(captures)
+    for capture_id in sorted(hollow):
+        source, message = f"{lake.folder.location}/{manifest_name(capture_id)}", _HOLLOW
+        if len(hollow) == len(captures):
+            raise SourceError(source, message)
+        if notes is not None:
+            notes.append(Diagnostic("capture_without_files", source, f"{message}; it is left out"))
+    return [capture for capture in captures if capture.capture_id() not in hollow]
+
+
+def _without_files(lake: Lake, capture_ids: list[str]) -> set[str]:
+    files = {file_name("dispatches", capture_id): capture_id for capture_id in capture_ids}
+    with lake.folder.naming():
+        return {files[name] for name in lake.folder.missing(files)}

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import polars as pl
@@ -13,7 +14,7 @@ from rocprof_pipeline.store.folders import Folder
 from rocprof_pipeline.store.lake import Lake, Location
 from rocprof_pipeline.store.manifests import Manifest
 from rocprof_pipeline.store.metrics import read_metric
-from rocprof_pipeline.store.parquet import open_writer, read_table, regrouped
+from rocprof_pipeline.store.parquet import captures_frame, open_writer, read_table, regrouped
 from rocprof_pipeline.store.schemas import STORED, file_name
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError
 
@@ -23,6 +24,7 @@ GROUP_BYTES = 1 << 26
 # Not `date` and `architecture`: engines disagree about a column that is also a partition.
 _PARTITIONS = ("capture_date", "capture_architecture")
 _FINISHED = "_SUCCESS"
+_STAGED = "_staged"
 _SQL_TYPES = {"int64": "BIGINT", "double": "DOUBLE", "large_string": "STRING", "bool": "BOOLEAN"}
 
 
@@ -43,13 +45,18 @@ def export(lake: Location, destination: Location, *, force: bool = False) -> str
     for manifest in source.manifests():
         partitions[_partition(manifest)].append(manifest)
     with target.naming():
-        _make_room(target, force)
+        # An earlier export stays as it is until all of this one has arrived.
+        stage = f"{_STAGED}/" if _holds_an_export(target, force) else ""
         with target.drafts("export") as drafts:
-            for table in STORED:
-                for partition, manifests in partitions.items():
-                    frames = _frames(source, table, manifests)
-                    for part, draft in enumerate(_files(drafts / table, table, frames)):
-                        target.publish(draft, f"{table}/{partition}/part-{part:05}.parquet")
+            target.remove(_STAGED)
+            names = []
+            for table, (partition, manifests) in product(STORED, partitions.items()):
+                frames = _frames(source, table, manifests)
+                for part, draft in enumerate(_files(drafts / table, table, frames)):
+                    names.append(f"{table}/{partition}/part-{part:05}.parquet")
+                    target.publish(draft, stage + names[-1])
+            if stage:
+                _replace_earlier(target, names)
             (drafts / _FINISHED).touch()
             target.publish(drafts / _FINISHED, _FINISHED)
     return "\n".join(_definition(table, target.address) for table in STORED)
@@ -69,15 +76,22 @@ def _partition(manifest: Manifest) -> str:
     return "/".join(f"{key}={value}" for key, value in zip(_PARTITIONS, values, strict=True))
 
 
-def _make_room(target: Folder, force: bool) -> None:
+def _holds_an_export(target: Folder, force: bool) -> bool:
     present = target.names("")
     if MANIFESTS in present:
         raise SourceError(target.location, "this is a lake; export to another folder")
     earlier = [name for name in (_FINISHED, *STORED) if name in present]
     if earlier and not force:
         raise ProfilerError(f"{target.location} already holds {earlier[-1]}; --force replaces it.")
-    for name in earlier:
+    return bool(earlier)
+
+
+def _replace_earlier(target: Folder, names: list[str]) -> None:
+    for name in (_FINISHED, *STORED):
         target.remove(name)
+    for name in names:
+        target.move(f"{_STAGED}/{name}", name)
+    target.remove(_STAGED)
 
 
 def _frames(lake: Lake, table: str, manifests: list[Manifest]) -> Iterator[pl.DataFrame]:
@@ -86,6 +100,8 @@ def _frames(lake: Lake, table: str, manifests: list[Manifest]) -> Iterator[pl.Da
         if table == "metrics":
             for entry in filter(lambda entry: entry.current, manifest.metrics):
                 yield from read_metric(lake, capture_id, entry, STORED[table].names)
+        elif table == "captures":
+            yield captures_frame(manifest.capture).with_columns(capture_id=pl.lit(capture_id))
         elif rows := manifest.rows[table]:
             yield from read_table(lake.folder, file_name(table, capture_id), rows)
 

@@ -40,10 +40,12 @@ class Unavailable(ProfilerError):
     """A file that cannot be had as it was listed: it is out of reach, or it has changed.
 
     That says nothing of its content, so it is no `SourceError` and never becomes a diagnostic.
+    `denied` is for a store that answers, and will not give this file.
     """
 
-    def __init__(self, source: object, cause: str) -> None:
+    def __init__(self, source: object, cause: str, denied: bool = False) -> None:
         super().__init__(f"{source}: {cause}", Status.NOT_AVAILABLE)
+        self.cause, self.denied = cause, denied
 
 
 class ProfilerWarning(UserWarning):

@@ -7,6 +7,7 @@ import pytest
 from rocprof_pipeline.assembly import holding
 from rocprof_pipeline.assembly.process import FEWEST_TO_GLIMPSE
 from rocprof_pipeline.counters.layouts import Span
+from rocprof_pipeline.readers import scratch
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError
 from tests.assembly.made import block, capture, column, doubts, launches, process, rows, section
 
@@ -18,7 +19,7 @@ IDS = range(1, 21)
 def budget(request, monkeypatch, tmp_path):
     monkeypatch.setattr(holding, "BUDGET_BYTES", request.param)
     monkeypatch.setattr(holding, "ONE_PASS_BUDGET_BYTES", request.param)
-    monkeypatch.setattr(holding, "scratch_folder", lambda: tmp_path)
+    monkeypatch.setattr(scratch, "scratch_folder", lambda: tmp_path)
     return request.param
 
 

@@ -1,49 +1,25 @@
 """Archives and lakes on a real S3 server."""
 
 import pytest
-from pyarrow import fs
 
 import rocprof_pipeline as rp
 from rocprof_pipeline.store import folders
 from tests.store.lakes import assert_same_tables, dispatch_counts, write_run
-from tests.store.seaweed import Seaweed
 
 pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
 
 DATA = ("agents", "kernels", "dispatches", "counters", "samples")
 
 
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    server = Seaweed(tmp_path_factory.mktemp("seaweed"))
-    server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in server.environment.items():
-            patch.setenv(name, value)
-        patch.setattr(folders, "RETRY_PAUSES_S", (0.01, 0.01))
-        yield server
-    server.stop()
-
-
-def upload(s3, folder, prefix):
-    for file in filter(lambda path: path.is_file(), folder.rglob("*")):
-        with s3.client.open_output_stream(f"{prefix}/{file.relative_to(folder)}") as stream:
-            stream.write(file.read_bytes())
-
-
-def objects(s3, prefix):
-    return s3.client.get_file_info(fs.FileSelector(prefix, allow_not_found=True, recursive=True))
-
-
 def test_an_archive_and_its_lake_are_urls(s3, archive, tmp_path):
-    upload(s3, archive, "bucket/archive")
+    s3.upload(archive, "bucket/archive")
     results = rp.batch("s3://bucket/archive", "s3://bucket/lake", workers=1)
     assert set(results["status"]) == {"converted"}
     assert_same_tables(rp.scan(archive), rp.scan("s3://bucket/lake"), DATA)
     assert set(rp.batch("s3://bucket/archive", "s3://bucket/lake")["reason"]) == {"it is unchanged"}
     assert rp.check("s3://bucket/lake").is_empty()
     assert "LOCATION 's3://bucket/out/samples'" in rp.export("s3://bucket/lake", "s3://bucket/out")
-    assert any(entry.extension == "parquet" for entry in objects(s3, "bucket/out/samples"))
+    assert s3.objects("bucket/out/samples")[0].endswith(".parquet")
 
 
 def test_supersession_and_cleaning_need_no_rename(s3, tmp_path, monkeypatch):
@@ -55,30 +31,19 @@ def test_supersession_and_cleaning_need_no_rename(s3, tmp_path, monkeypatch):
     assert rp.check(lake, clean=True).is_empty()
     monkeypatch.setattr(folders.ObjectFolder, "grace_s", -60)
     assert rp.check(lake, clean=True)["path"].to_list() == ["samples/0123abcd"]
-    assert sum(entry.is_file for entry in objects(s3, "bucket/growing/samples")) == 1
-
-
-def test_a_request_that_fails_is_tried_again(s3, monkeypatch):
-    faults, copy = [OSError("slow down")] * 2, fs.copy_files
-
-    def flaky(*arguments, **options):
-        if faults:
-            raise faults.pop()
-        copy(*arguments, **options)
-
-    monkeypatch.setattr(fs, "copy_files", flaky)
-    rp.simulate(dispatches=2).write("s3://bucket/flaky")
-    assert not faults and dispatch_counts("s3://bucket/flaky") == [2]
+    assert len(s3.objects("bucket/growing/samples")) == 1
 
 
 def test_an_outage_is_named_and_the_next_batch_resumes(s3, archive, in_process):
     lake = "s3://bucket/interrupted"
 
     def stop_after_a_capture(done, total):
-        if s3.process.poll() is None and objects(s3, "bucket/interrupted/_manifests"):
+        if s3.process.poll() is None and s3.objects("bucket/interrupted/_manifests"):
             s3.stop()
 
-    with pytest.raises(rp.ProfilerError, match=r"s3://bucket/interrupted: .*NETWORK_CONNECTION"):
+    with pytest.raises(
+        rp.ProfilerError, match=r"s3://bucket/interrupted: the store cannot be reached"
+    ):
         rp.batch(archive, lake, workers=1, progress=stop_after_a_capture)
     s3.start()
     assert set(rp.batch(archive, lake)["status"]) == {"converted", "skipped"}

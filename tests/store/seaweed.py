@@ -7,7 +7,7 @@ import subprocess
 import time
 from contextlib import ExitStack
 
-from pyarrow.fs import AwsStandardS3RetryStrategy, S3FileSystem
+from pyarrow.fs import AwsStandardS3RetryStrategy, FileSelector, S3FileSystem
 
 from tests.needs import need
 
@@ -83,6 +83,15 @@ class Seaweed:
     def stop(self):
         self.process.kill()
         self.process.wait()
+
+    def upload(self, folder, prefix):
+        for file in filter(lambda path: path.is_file(), folder.rglob("*")):
+            with self.client.open_output_stream(f"{prefix}/{file.relative_to(folder)}") as stream:
+                stream.write(file.read_bytes())
+
+    def objects(self, prefix):
+        found = self.client.get_file_info(FileSelector(prefix, True, recursive=True))
+        return sorted(entry.path.removeprefix(f"{prefix}/") for entry in found if entry.is_file)
 
     def _takes_writes(self):
         try:

@@ -28,8 +28,13 @@ def small_chunks(monkeypatch):
 
 @pytest.fixture
 def opened(monkeypatch):
-    names, original = [], DiskFolder.open
-    monkeypatch.setattr(DiskFolder, "open", lambda f, name: names.append(name) or original(f, name))
+    names = []
+
+    def noting(method):
+        return lambda folder, name, *more: names.append(name) or method(folder, name, *more)
+
+    for method in ("open", "read"):
+        monkeypatch.setattr(DiskFolder, method, noting(getattr(DiskFolder, method)))
     return names
 
 

@@ -4,14 +4,11 @@ import os
 import resource
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from unittest.mock import Mock
 
 import polars as pl
 import pytest
 
 import rocprof_pipeline as rp
-from rocprof_pipeline.readers.files import SourceFile
-from rocprof_pipeline.store import folders
 from tests.store.lakes import assert_same_tables, contents, dispatch_counts, stamps, write_run
 
 pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
@@ -113,15 +110,6 @@ def test_a_full_disk_is_named_and_leaves_the_lake_as_it_was(lake):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert contents(lake) == before
-
-
-def test_a_source_that_cannot_be_fetched_is_not_stored_as_damaged(tmp_path, lake, monkeypatch):
-    profile = rp.scan(write_run(tmp_path / "out"))
-    monkeypatch.setattr(folders, "RETRY_PAUSES_S", ())
-    monkeypatch.setattr(SourceFile, "local", Mock(side_effect=OSError("no space left")))
-    with pytest.raises(rp.ProfilerError, match=r"7_kernel_trace.csv: .*no space left"):
-        profile.write(lake)
-    assert not contents(lake)
 
 
 @pytest.mark.parametrize("name", ["l[1] *?", "a=b%20c", os.fsdecode(b"caf\xe9")])

@@ -12,8 +12,8 @@ def run(
     format: options.FormatOption = options.Format.table,
 ) -> None:
     """Check a lake against its manifests."""
-    from rocprof_pipeline.store.checking import check
+    from rocprof_pipeline.batch.checking import check
 
     with progress("Checking"):
         findings = check(lake, clean=clean)
-    lake_options.conclude(findings, format, bad="damaged")
+    lake_options.conclude(findings, format, bad=("damaged", "unreachable"))

@@ -1,15 +1,18 @@
 """Holding a lake against its manifests, and clearing away what dead writers left."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import polars as pl
 
+from rocprof_pipeline.profile.conversion import carry_metrics
 from rocprof_pipeline.readers.locations import MANIFESTS
 from rocprof_pipeline.store.folders import CHECKPOINTS, DRAFTS
-from rocprof_pipeline.store.lake import SUPERSEDING, Lake, Location, is_id
+from rocprof_pipeline.store.lake import SUPERSEDING, Lake, Location, Superseded, is_id
 from rocprof_pipeline.store.parquet import read_table
 from rocprof_pipeline.store.schemas import STORED, file_name, files_of, manifest_name
-from rocprof_pipeline.tables.errors import SourceError
+from rocprof_pipeline.store.writing import settle
+from rocprof_pipeline.tables.errors import SourceError, Unavailable
 
 _FINDINGS = pl.Schema(dict.fromkeys(("capture_id", "path", "status", "reason"), pl.String))
 _Finding = tuple[str, str, str, str]
@@ -24,8 +27,9 @@ def check(lake: Location, *, clean: bool = False) -> pl.DataFrame:
     """Read a whole lake, and give a row for each thing that is wrong with it.
 
     `status` is `damaged` for a file that is missing, fails its checksums or has other rows than
-    its manifest states. It is `leftover` for what belongs to no committed capture; with `clean`
-    those are `removed`. Committed captures and writers at work are never touched.
+    its manifest states, and `unreachable` for one that could not be read this time. It is
+    `leftover` for what belongs to no committed capture; with `clean` those are `removed`.
+    Committed captures and writers at work are never touched.
 
     >>> import rocprof_pipeline as rp, tempfile
     >>> lake = tempfile.mkdtemp()
@@ -40,7 +44,7 @@ def check(lake: Location, *, clean: bool = False) -> pl.DataFrame:
     with opened.folder.naming():
         leftovers = list(_leftovers(opened))
         if clean:
-            opened.settle()
+            settle(opened, carry_metrics)
         for capture_id, name, reason in leftovers:
             if clean:
                 _clear(opened, capture_id, name)
@@ -48,18 +52,29 @@ def check(lake: Location, *, clean: bool = False) -> pl.DataFrame:
     return pl.DataFrame(findings, schema=_FINDINGS, orient="row")
 
 
-def _damage(lake: Lake, capture_id: str) -> Iterator[_Finding]:
-    try:
-        manifest = lake.find(capture_id)
-    except SourceError as error:
-        yield capture_id, manifest_name(capture_id), "damaged", error.cause
-        return
-    for name, rows in files_of(manifest).items() if manifest else ():
+def _damage(lake: Lake, capture_id: str) -> list[_Finding]:
+    findings: list[_Finding] = []
+
+    @contextmanager
+    def reading(name: str) -> Iterator[None]:
         try:
-            for _ in read_table(lake.folder, name, rows):
-                pass  # Reading verifies it.
+            yield
+        except Superseded:
+            findings.clear()
         except SourceError as error:
-            yield capture_id, name, "damaged", error.cause
+            findings.append((capture_id, name, "damaged", error.cause))
+        except Unavailable as error:
+            lake.folder.refuse_outage()
+            findings.append((capture_id, name, "unreachable", error.cause))
+
+    with reading(manifest_name(capture_id)):
+        for name, rows in files_of(lake.manifest(capture_id)).items():
+            with reading(name):
+                for _ in read_table(lake.folder, name, rows):
+                    pass  # Reading verifies it.
+        if findings:
+            lake.manifest(capture_id)  # It may have been superseded meanwhile.
+    return findings
 
 
 def _leftovers(lake: Lake) -> Iterator[tuple[str, str, str]]:
@@ -99,5 +114,6 @@ def _clear(lake: Lake, capture_id: str, name: str) -> None:
     with lake.drafts(capture_id):
         # A writer may have committed it since it was found.
         manifest = lake.find(capture_id)
-        if not manifest or not any(kept.startswith(name) for kept in files_of(manifest)):
+        kept = [*files_of(manifest), *([name] if manifest.supersedes else ())] if manifest else ()
+        if not any(its.startswith(name) for its in kept):
             lake.folder.remove(name)
