@@ -20,7 +20,7 @@ from rocprof_pipeline.metrics.names import (
     too_large,
 )
 from rocprof_pipeline.metrics.recursion import Call, result_of
-from rocprof_pipeline.metrics.syntax import REDUCTIONS, Expression
+from rocprof_pipeline.metrics.syntax import REDUCTIONS, Expression, parse
 from rocprof_pipeline.metrics.tree import Node
 from rocprof_pipeline.metrics.values import AS_CYCLES, AS_DIVISOR, NO_VALUE, Check, Value
 from rocprof_pipeline.tables.errors import ProfilerError
@@ -136,7 +136,10 @@ class Binder:
             lacking = frozenset(() if computed.usable else {name})
             stored, computed = None, computed.with_facts(redefined=lacking)
         if stored is None:
+            if not computed.usable and self.names.has_only_outdated(definition):
+                computed = NO_VALUE.spoilt_by(values.outdated(self.names.choice.why_outdated(name)))
             return _soundest([*ways, computed])
+        stored = yield self._unless_outdated(name, stored, computed)
         both = stored.total, computed.total
         if definition.unit == "%" and self._can_judge(name, computed):
             stored = stored.with_facts(checks=frozenset({Check("estimated", name, both)}))
@@ -145,6 +148,20 @@ class Binder:
         if not self.inputs.comparable(name):
             return _soundest([stored, computed]) if stored.facts.spoilt else stored
         return computed.with_facts(checks=frozenset({Check("recomputed", name, both)}))
+
+    def _unless_outdated(self, name: str, stored: Value, computed: Value) -> Call[Value]:
+        """Where the capture does not say which formula gave a value, each launch must tell."""
+        if name in self.names.choice.outdated:
+            return stored.spoilt_by(values.outdated(self.names.choice.why_outdated(name)))
+        if not (doubted := self.names.choice.doubted(name)):
+            return stored
+        is_estimate = _is_known(computed) and computed.facts.estimated
+        nodes = [stored.total, (computed if is_estimate else NO_VALUE).total]
+        for formula in map(parse, doubted):
+            old = yield self._expression(formula, tuple(stored.facts.passes))
+            if _is_known(old := self._judged(name, formula, old)):
+                nodes.append(old.total)
+        return stored.with_facts(checks=frozenset({Check("outdated", name, tuple(nodes))}))
 
     def _can_judge(self, name: str, value: Value) -> bool:
         """Whether `value` is an estimate from the very readings that gave the stored `name`."""
@@ -168,6 +185,8 @@ class Binder:
         self._open[name] = None
         value = yield self._expression(formula, passes)
         del self._open[name]
+        if definition.estimate:
+            value = value.with_facts(assumed=frozenset({f"in {name}, {definition.estimate}"}))
         return self._judged(name, formula, value) if value.usable else value
 
     def _judged(self, name: str, formula: Expression, value: Value) -> Value:
@@ -223,10 +242,16 @@ def _doubts(value: Value) -> tuple[bool, ...]:
     return (
         not value.usable,
         bool(facts.spoilt),
+        bool(facts.assumed),
         facts.estimated,
         several_passes,
+        any(check.kind == "outdated" and len(check.nodes) > 2 for check in facts.checks),
         bool(facts.rates),
     )
+
+
+def _is_known(value: Value) -> bool:
+    return value.usable and not value.facts.spoilt
 
 
 def _soundest(ways: Sequence[Value]) -> Value:

@@ -69,6 +69,10 @@ class Names:
         block = block_of(name.partition("[")[0], self.agent.architecture)
         return Definition(name, BY_NAME, block=block) if block else None
 
+    def has_only_outdated(self, found: Definition) -> bool:
+        is_users = any(found.name in known for known in self.user)
+        return not is_users and self.choice.has_only_outdated(found.name)
+
     def _collectable(self) -> set[str]:
         installed = definitions.installed().on(self.agent.architecture)
         return {name for name, found in installed.items() if found.block}

@@ -38,13 +38,18 @@ class Spoilt(NamedTuple):
 AS_CYCLES, AS_DIVISOR = "as the cycles of a built-in metric", "as a divisor"
 
 
+def outdated(reason: str) -> Spoilt:
+    return Spoilt("outdated_formula", reason)
+
+
 class Check(NamedTuple):
     """What must hold of the metric `name` in each launch.
 
     For the first two kinds, `nodes` are its stored and its recomputed value; else its own.
+    For "outdated" they are the stored one, an estimate or NaN, and what each outdated formula gives.
     """
 
-    kind: Literal["recomputed", "estimated", "not negative", "clock"]
+    kind: Literal["recomputed", "estimated", "outdated", "not negative", "clock"]
     name: str
     nodes: tuple[Node, ...]
 
@@ -54,6 +59,7 @@ class Facts:
     """`rates` are stored values that do not add up.
 
     `redefined` are stored values that were passed over, as the user's definition differs.
+    `assumed` says what makes a formula of the library an estimate.
     """
 
     passes: frozenset[int] = frozenset()
@@ -64,6 +70,7 @@ class Facts:
     rates: frozenset[Node] = frozenset()
     redefined: frozenset[str] = frozenset()
     checks: frozenset[Check] = frozenset()
+    assumed: frozenset[str] = frozenset()
     estimated: bool = False
 
     def __or__(self, other: "Facts") -> "Facts":

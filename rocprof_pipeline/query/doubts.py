@@ -8,15 +8,16 @@ from numpy.typing import NDArray
 
 from rocprof_pipeline.counters import plausibility
 from rocprof_pipeline.metrics.plan import Results
-from rocprof_pipeline.metrics.values import Check, Facts, Spoilt
-from rocprof_pipeline.tables.agents import Agent
+from rocprof_pipeline.metrics.values import Check, Facts, Spoilt, outdated
 
 if TYPE_CHECKING:
+    from rocprof_pipeline.metrics.names import Names
     from rocprof_pipeline.query.formulas import Binding, Formula
 
 # Counters of one dispatch start and stop some cycles apart, so a full unit can read just over 100.
 _MOST_PERCENT = 101
 _ROUNDING = 1e-9
+_FAR = 4
 
 Reals = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -49,6 +50,8 @@ def of_facts(formula: "Formula", facts: Facts, launches: int) -> Counted:
     if facts.estimated:
         message = "the source holds only sums over instances, so each was estimated by the mean"
         yield Doubt("estimated_from_sums", formula.title, message), launches
+    for assumption in sorted(facts.assumed):
+        yield Doubt("estimated_by_formula", formula.title, assumption), launches
     if len(facts.passes) > 1:
         yield Doubt("cross_pass", formula.title, f"its inputs come from {_runs(facts)}"), launches
 
@@ -85,17 +88,30 @@ def of_recomputed(check: Check, results: Results) -> Counted:
     yield Doubt("stored_value_differs", check.name, message), int(np.count_nonzero(wrong))
 
 
-def failing(check: Check, results: Results, facts: Facts, agent: Agent) -> tuple[Spoilt, Mask]:
+def failing(check: Check, results: Results, facts: Facts, names: "Names") -> tuple[Spoilt, Mask]:
     """The launches whose result a check makes null."""
     values = [np.nansum(results.values[node], axis=0) for node in check.nodes]
     if check.kind == "estimated":
         reason = f"the stored {check.name} is far below what its raw counters allow"
         stored, estimate = (results.values[node][0] for node in check.nodes)
         return Spoilt("stored_value_differs", reason), contradicted(check, stored, estimate)
+    if check.kind == "outdated":
+        why = outdated(names.choice.why_outdated(check.name))
+        return why, _is_outdated(check, *(results.values[node][0] for node in check.nodes))
     if check.kind == "clock":
         why = Spoilt("impossible_clock", "cycles were also counted outside the dispatch")
-        return why, values[0] > plausibility.highest_clock_mhz(agent)
+        return why, values[0] > plausibility.highest_clock_mhz(names.agent)
     return negative(check.name, facts), is_negative(values[0])
+
+
+def _is_outdated(check: Check, stored: Reals, estimate: Reals, *olds: Reals) -> Mask:
+    """Where it is what an old formula gives or, among estimates, far nearer to that."""
+    found = is_negative(stored)
+    for old in olds:
+        is_equal = ~(contradicted(check, stored, old) | np.isnan(stored - old))
+        is_nearer = _FAR * np.abs(stored - old) < np.abs(stored - estimate)
+        found |= np.where(np.isnan(estimate), is_equal, is_nearer)
+    return found
 
 
 def is_negative(values: Reals) -> Mask:

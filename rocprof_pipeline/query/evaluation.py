@@ -101,13 +101,13 @@ class Evaluation:
                 self.count(doubts.of_facts(formula, value.facts, len(batch.rows)))
         void = {}
         for formula, value in values.items():
-            agent, everywhere = binding.catalog.agent, np.ones(len(batch.rows), bool)
+            names, everywhere = binding.catalog, np.ones(len(batch.rows), bool)
             nulls = [(why, everywhere) for why in sorted(value.facts.spoilt)]
             if not nulls:
                 self.count(doubts.of_divisions(formula, results.divisions_by_zero(trees[formula])))
                 nulls += _blanks(wholes[formula], results, batch.block, binding)
                 nulling = (check for check in checks[formula] if check.kind != "recomputed")
-                nulls += (doubts.failing(check, results, value.facts, agent) for check in nulling)
+                nulls += (doubts.failing(check, results, value.facts, names) for check in nulling)
             self.count((doubts.of_spoilt(formula, why), int(rows.sum())) for why, rows in nulls)
             if masks := [rows for _, rows in nulls if rows.any()]:
                 void[formula] = np.logical_or.reduce(masks)

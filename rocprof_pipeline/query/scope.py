@@ -183,7 +183,17 @@ class Scope:
     def catalog(self, agent_id: int) -> "Catalog":
         agent = self.agents.get(agent_id, Agent(None))
         stored = self._definitions.get(agent.architecture, ())
-        return _catalog(agent, self.options.definitions, stored, installed_folder())
+        collected = self._collected.get(agent.architecture, frozenset())
+        return _catalog(agent, self.options.definitions, stored, collected, installed_folder())
+
+    @cached_property
+    def _collected(self) -> dict[str | None, frozenset[str]]:
+        found: dict[str | None, frozenset[str]] = {}
+        for each in self.capture.layouts():
+            architecture = self.agents.get(each.agent_id, Agent(None)).architecture
+            names = frozenset(span.counter for span in each.layout.spans)
+            found[architecture] = names.union(found.get(architecture, ()))
+        return found
 
     @cached_property
     def _definitions(self) -> dict[str | None, _StoredDefinitions]:
@@ -199,7 +209,11 @@ class Scope:
 
 @lru_cache(maxsize=256)
 def _catalog(
-    agent: Agent, user: tuple[Definitions, ...], rows: _StoredDefinitions, _rocm: str
+    agent: Agent,
+    user: tuple[Definitions, ...],
+    rows: _StoredDefinitions,
+    collected: frozenset[str],
+    _rocm: str,
 ) -> "Catalog":
     """Agents, captures and profiles that are alike share one, and with it their compiled plans."""
     from rocprof_pipeline.metrics.catalog import Catalog
@@ -211,7 +225,7 @@ def _catalog(
         # A constant is listed with neither, or with itself as its formula.
         if (formula or block) and formula != name
     }
-    return Catalog(agent, user, stored)
+    return Catalog(agent, user, stored, collected)
 
 
 def one_for_each_launch(dispatches: pl.DataFrame) -> pl.DataFrame:

@@ -136,7 +136,7 @@ class Inspection:
         binder = Binder(catalog, CollectedInputs(catalog, {0: whole.layout}, False, False))
         for name in (name for name in whole.layout.slots if _is_percentage(name, catalog)):
             for check in binder.bind(name, Expression("name", name)).facts.checks:
-                if check.name == name and _drifts(check, whole):
+                if check.name == name and check.kind != "outdated" and _drifts(check, whole):
                     reason = f"the percentages that the profiler stored drift, as {name} shows"
                     why = Spoilt("stored_value_differs", reason)
                     return frozenset((each, why) for each in stored)

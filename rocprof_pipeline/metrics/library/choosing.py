@@ -73,13 +73,16 @@ class Choice:
         return ours.outdated if ours and not stated else ()
 
     def has_only_outdated(self, name: str) -> bool:
-        """Whether the capture was meant to give this metric, but by a formula that is wrong."""
-        if name in self._collected:
-            return name in self.outdated
+        """Whether the capture has the counters of a wrong formula, and of no right one."""
         ours = self.find(name)
         if ours is None or not any(map(self._can_compute, ours.outdated)):
             return False
         return not self._can_compute(ours.formula)
+
+    def why_outdated(self, name: str) -> str:
+        counters = ", ".join(dict.fromkeys(map(counter_of, self._counters(name))))
+        advice = f"; collect {counters}" if counters else ""
+        return f"the capture gives {name} only by a formula that is wrong for this GPU{advice}"
 
     @cached_property
     def _wrong(self) -> set[str]:
