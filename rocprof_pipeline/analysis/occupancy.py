@@ -5,27 +5,30 @@ from collections.abc import Sequence
 import polars as pl
 
 from rocprof_pipeline.analysis.statistics import DURATION
-from rocprof_pipeline.counters.blocks import family_of
+from rocprof_pipeline.counters.gpus import HALVED_VGPRS, Family, family_of, has_fault
 from rocprof_pipeline.tables.agents import Agent
 
-# Of a SIMD: its wave slots, the vector registers of a lane and the steps in which they are given
-# out; then the KiB of LDS in a compute unit. From gfx90a on, accumulation registers come from the
-# same file. RDNA's file differs from card to card.
-_RESOURCES = {
-    "gfx908": (10, 256, 4, 64),
-    "gfx90a": (8, 512, 8, 64),
-    "gfx94x": (8, 512, 8, 64),
-    "gfx950": (8, 512, 8, 160),
-}
-_SIMDS_PER_CU, _WAVE_SIZE = 4, 64
-_SGPRS_PER_SIMD, _MOST_SGPRS_OF_A_WAVE = 800, 112
+GRID = "grid size"
+
 _SHAPE = ["kernel_key", "grid_size", "workgroup_size", "lds_bytes"]
+_VECTOR, _ACCUMULATION = pl.col("vgpr_count"), pl.col("accum_vgpr_count").fill_null(0)
+_SIZE = pl.when(pl.col("workgroup_size") > 0).then("workgroup_size")
+_WORKGROUPS = pl.when(pl.col("grid_size") > 0).then((pl.col("grid_size") / _SIZE).ceil())
 
 
 def occupancy_limits(
-    dispatches: pl.LazyFrame, kernels: pl.LazyFrame, agent: Agent, by: Sequence[str]
+    dispatches: pl.LazyFrame,
+    kernels: pl.LazyFrame,
+    agent: Agent,
+    by: Sequence[str],
+    *,
+    halved: bool | None = False,
 ) -> pl.LazyFrame:
-    """`occupancy_limit_percent` and `occupancy_limiter` of each group's costliest launch shape."""
+    """The occupancy limit and its limiter, and more, of each group's costliest launch shape.
+
+    `halved` is what `registers_are_halved` says. Where it cannot tell, the registers are taken as
+    they are, and `limit_if_halved` has the other reading.
+    """
     registers = kernels.select("kernel_key", "vgpr_count", "accum_vgpr_count", "sgpr_count")
     shapes = (
         dispatches.group_by(*dict.fromkeys([*by, *_SHAPE]))
@@ -34,30 +37,61 @@ def occupancy_limits(
         .unique(by, keep="first")
         .join(registers, on="kernel_key", how="left")
     )
-    limits = _limits(agent)
+    limit, limiter = _least(agent, 2 if halved else 1)
+    return shapes.select(
+        *by,
+        occupancy_limit_percent=limit,
+        occupancy_limiter=limiter,
+        limit_if_halved=_least(agent, 2)[0] if halved is None else pl.lit(None, pl.Float64),
+        workgroups=_WORKGROUPS,
+        stated_lds_bytes="lds_bytes",
+    )
+
+
+def registers_are_halved(kernels: pl.LazyFrame, agent: Agent) -> bool | None:
+    """Whether the profiler wrote half of each kernel's vector registers; None if it may have.
+
+    Such a profiler wrote no accumulation registers, and totals that the hardware cannot give out.
+    """
+    family = family_of(agent.architecture)
+    if family is None or not has_fault(agent.architecture, HALVED_VGPRS):
+        return False
+    is_sound, is_odd = (
+        kernels.select(
+            sound=((_ACCUMULATION > 0) | (family.resources.vgprs < 2 * _VECTOR)).any(),
+            odd=(_VECTOR % family.resources.vgpr_granule > 0).any(),
+        )
+        .collect()
+        .row(0)
+    )
+    return False if is_sound else is_odd or None
+
+
+def _least(agent: Agent, vgpr_factor: int) -> tuple[pl.Expr, pl.Expr]:
+    family = family_of(agent.architecture)
+    if family is None or not agent.properties.get("cu_count"):
+        return pl.lit(None, pl.Float64), pl.lit(None, pl.String)
+    limits = _limits(family, agent["cu_count"], vgpr_factor)
     least = pl.min_horizontal(limits.values())
     limiter = pl.coalesce(
         pl.when(share == least).then(pl.lit(why)) for why, share in limits.items()
     )
-    known = pl.when(pl.all_horizontal(share.is_not_null() for share in limits.values()))
-    return shapes.select(
-        *by, occupancy_limit_percent=known.then(100 * least), occupancy_limiter=known.then(limiter)
-    )
+    # A kernel that ran had room for a workgroup, so a limit of 0 means that a figure is wrong.
+    known = pl.when(*(share > 0 for share in limits.values()))
+    return known.then(100 * least), known.then(limiter)
 
 
-def _limits(agent: Agent) -> dict[str, pl.Expr]:
-    """The share of a compute unit's wave slots that each resource allows."""
-    family = family_of(agent.architecture)
-    if family not in _RESOURCES or not agent.properties.get("cu_count"):
-        return {"unknown": pl.lit(None, pl.Float64)}
-    waves_per_simd, file, step, lds_kib = _RESOURCES[family]
-    simds, slots = _SIMDS_PER_CU, _SIMDS_PER_CU * waves_per_simd
-    vector, accumulation = pl.col("vgpr_count"), pl.col("accum_vgpr_count").fill_null(0)
-    vgprs = pl.max_horizontal(vector, accumulation) if family == "gfx908" else vector + accumulation
-    sgprs = pl.col("sgpr_count").clip(1, _MOST_SGPRS_OF_A_WAVE)
-    size = pl.when(pl.col("workgroup_size") > 0).then("workgroup_size")
-    group_waves = (size / _WAVE_SIZE).ceil()
-    lds_groups = lds_kib * 1024 // pl.col("lds_bytes").clip(1)
+def _limits(family: Family, cus: float, vgpr_factor: int) -> dict[str, pl.Expr]:
+    """The share of the wave slots that each resource allows, on the CUs that a workgroup can span."""
+    has = family.resources
+    simds = family.simds_per_cu * has.pooled_cus
+    slots = simds * has.waves_per_simd
+    group_waves = (_SIZE / family.wave_sizes[0]).ceil()
+    vgprs = _VECTOR + _ACCUMULATION
+    if has.accumulation_file:
+        vgprs = pl.max_horizontal(_VECTOR, _ACCUMULATION)
+    vgprs = _rounded_up(vgpr_factor * vgprs.clip(1), has.vgpr_granule)
+    lds = _rounded_up(pl.col("lds_bytes"), has.lds_granule).clip(1)
 
     def in_whole_groups(waves: pl.Expr) -> pl.Expr:
         return waves // group_waves * group_waves
@@ -65,9 +99,15 @@ def _limits(agent: Agent) -> dict[str, pl.Expr]:
     waves = {
         "nothing": pl.lit(slots),
         "workgroup size": in_whole_groups(pl.lit(slots)),
-        "vector registers": in_whole_groups(file // ((vgprs.clip(1) / step).ceil() * step) * simds),
-        "scalar registers": in_whole_groups(_SGPRS_PER_SIMD // sgprs * simds),
-        "LDS": lds_groups * group_waves,
-        "grid size": (pl.col("grid_size") / size).ceil() * group_waves / agent["cu_count"],
+        "vector registers": in_whole_groups(has.vgprs // vgprs * simds),
     }
+    if has.sgprs:
+        sgprs = pl.col("sgpr_count").clip(1, has.most_sgprs)
+        waves["scalar registers"] = in_whole_groups(has.sgprs // sgprs * simds)
+    waves["LDS"] = has.pooled_cus * has.lds_kib * 1024 // lds * group_waves
+    waves[GRID] = _WORKGROUPS * group_waves * has.pooled_cus / cus
     return {resource: count / slots for resource, count in waves.items()}
+
+
+def _rounded_up(amount: pl.Expr, granule: int) -> pl.Expr:
+    return (amount + granule - 1) // granule * granule

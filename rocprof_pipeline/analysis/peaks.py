@@ -2,59 +2,75 @@
 
 import json
 import math
-import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
-from rocprof_pipeline.counters.blocks import dimensions
+from rocprof_pipeline.counters.gpus import Product, family_of, products_of, top_clock
 from rocprof_pipeline.tables.agents import Agent
 from rocprof_pipeline.tables.errors import ProfilerError, nearest
 
-# Each peak, with its column in rocprofiler-compute's roofline.csv.
+# Each peak, with the columns that it can have in rocprofiler-compute's roofline.csv.
 OPERATIONS = {
-    "vector_fp16": "FP16Flops",
-    "vector_fp32": "FP32Flops",
-    "vector_fp64": "FP64Flops",
-    "matrix_f6f4": "MFMAF6F4Flops",
-    "matrix_fp8": "MFMAF8Flops",
-    "matrix_fp16": "MFMAF16Flops",
-    "matrix_bf16": "MFMABF16Flops",
-    "matrix_fp32": "MFMAF32Flops",
-    "matrix_fp64": "MFMAF64Flops",
-    "matrix_int8": "MFMAI8Ops",
+    "vector_fp16": ("FP16Flops",),
+    "vector_fp32": ("FP32Flops",),
+    "vector_fp64": ("FP64Flops",),
+    "matrix_f6f4": ("MFMAF6F4Flops", "WMMAF6F4Flops"),
+    "matrix_fp8": ("MFMAF8Flops", "WMMAF8Flops"),
+    "matrix_fp16": ("MFMAF16Flops", "WMMAF16Flops"),
+    "matrix_bf16": ("MFMABF16Flops", "WMMABF16Flops"),
+    "matrix_fp32": ("MFMAF32Flops", "WMMAF32Flops"),
+    "matrix_fp64": ("MFMAF64Flops", "WMMAF64Flops"),
+    "matrix_int8": ("MFMAI8Ops", "WMMAI8Ops"),
 }
-LEVELS = {"lds": "LDSBw", "l1": "L1Bw", "l2": "L2Bw", "beyond_l2": "HBMBw"}
-NAMES = OPERATIONS | LEVELS
+LEVELS = {
+    "lds": ("LDSBw",),
+    "l1": ("L0Bw", "L1Bw"),  # Where there is an L0, that is the first vector cache.
+    "l2": ("L2Bw",),
+    "beyond_l2": ("HBMBw", "DRAMBw"),
+}
+REMOTE = "remote"
+# No counter is set against the last two.
+NAMES = OPERATIONS | LEVELS | dict.fromkeys((REMOTE, "matrix_xf32", "matrix_int4"), ())
+GIVEN = "peaks="
+
+# Sound benchmarks reach 70 to 97 % of a published peak. One that runs the wrong instruction gets
+# half at most, and one that miscounts its work gets more than there is.
+_LEAST_SOUND, _MOST_SOUND = 0.55, 1.1
+_MEMORY_PARTITIONS = {f"NPS{count}": count for count in (1, 2, 4, 8)}
 
 
 @dataclass(frozen=True)
 class Peak:
-    """`value` is in 10^9 operations or bytes a second."""
+    """`value` is in 10^9 operations or bytes a second, and if `at_top_clock` falls with the clock."""
 
     name: str
     value: float
     source: str
+    at_top_clock: bool = False
 
 
 def peaks_of(properties: Mapping[str, Any], given: Mapping[str, float]) -> dict[str, Peak]:
-    """The known peaks of one row of `agents`."""
+    """The peaks in force for one row of `agents`."""
+    found = published(properties)
+    roofline = _details(properties).get("roofline") or {}
     agent = Agent.of(properties)
-    details = json.loads(properties.get("details") or "{}")
-    measured = details.get("roofline") or {}
-    is_whole = details.get("compute_partition") == "SPX"
-    found = [
-        Peak("beyond_l2", details.get("hbm_bw", 0) if is_whole else 0, "sysinfo.csv"),
-        *_published_rates(agent),
-        *_published_memory(agent),
-        *(Peak(name, measured.get(column, 0), "roofline.csv") for name, column in NAMES.items()),
-        *(Peak(name, value, "peaks=") for name, value in given.items()),
-    ]
-    by_name = {peak.name: peak for peak in found if _is_rate(peak.value)}
-    return {name: by_name[name] for name in NAMES if name in by_name}
+    if any(p.topology["xccs"] > agent.properties.get("num_xcc", 1) for p in products_of(agent)):
+        # How much of the memory a partition can use is known only by measuring it.
+        found = {n: p for n, p in found.items() if n != "beyond_l2" or not _measured(roofline, n)}
+    for name in NAMES:
+        if measured := _measured(roofline, name):
+            found[name] = _sounder(Peak(name, measured, "roofline.csv"), found.get(name))
+    found |= {name: Peak(name, value, GIVEN) for name, value in given.items()}
+    return {name: found[name] for name in NAMES if name in found}
+
+
+def published(properties: Mapping[str, Any]) -> dict[str, Peak]:
+    """What the GPU's family says of one row of `agents`, which may be a partition."""
+    agent = Agent.of(properties)
+    found = [*_rates(agent), *_memory(agent, _details(properties))]
+    return {peak.name: peak for peak in found if _is_rate(peak.value)}
 
 
 def checked(given: Mapping[str, float] | None) -> Mapping[str, float]:
@@ -73,34 +89,59 @@ def _is_rate(value: Any) -> bool:
     return isinstance(value, Real) and 0 < float(value) < math.inf
 
 
-@cache
-def _table() -> dict[str, list[dict[str, Any]]]:
-    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+def _details(properties: Mapping[str, Any]) -> dict[str, Any]:
+    details: dict[str, Any] = json.loads(properties.get("details") or "{}")
+    return details
 
 
-def _entries(kind: str, agent: Agent) -> list[dict[str, Any]]:
-    return [entry for entry in _table()[kind] if agent.architecture in entry["architectures"]]
+def _measured(roofline: Mapping[str, float], name: str) -> float | None:
+    return next(filter(_is_rate, map(roofline.get, NAMES[name])), None)
 
 
-def _published_rates(agent: Agent) -> Iterator[Peak]:
-    gigahertz = agent.properties.get("max_engine_clk_fcompute", 0) / 1000
-    l2_axes = dimensions(agent, "TCC")
-    channels = math.prod(extent for _, extent in l2_axes) if l2_axes else 0
-    for entry in _entries("rate", agent):
-        for name, per_clock in entry["peaks"].items():
-            units = channels if name == "l2" else agent.properties.get("cu_count", 0)
-            yield Peak(name, per_clock * units * gigahertz, entry["source"])
-
-
-def _published_memory(agent: Agent) -> Iterator[Peak]:
-    stated = agent.properties
-    xccs = stated.get("num_xcc", 1)
-    devices = _entries("memory", agent)
-    if stated.get("device_id"):
-        devices = [device for device in devices if stated["device_id"] in device["device_ids"]]
+def _sounder(measured: Peak, known: Peak | None) -> Peak:
+    """The measured peak, or the published one with the reason why."""
+    if known is None:
+        return measured
+    share = measured.value / known.value
+    if measured.name == "l1":
+        reason = "counts data, and l1_bytes counts whole lines"
+    elif _LEAST_SOUND <= share <= _MOST_SOUND or known.source == "sysinfo.csv":
+        return measured
     else:
-        cus = stated.get("cu_count", 0) / xccs
-        devices = [d for d in devices if cus in d["cus_per_xcc"] and d["xccs"] % xccs == 0]
-    shares = {device["gb_per_s"] * xccs / device["xccs"] for device in devices}
-    if len(shares) == 1:
-        yield Peak("beyond_l2", shares.pop(), devices[0]["source"])
+        reason = f"is {share:.0%} of this, so its benchmark is unsound"
+    return replace(known, source=f"{known.source}; roofline.csv's {measured.value:,.0f} {reason}")
+
+
+def _rates(agent: Agent) -> Iterator[Peak]:
+    family = family_of(agent.architecture)
+    if family is None:
+        return
+    gigahertz = (top_clock(agent) or 0) / 1000
+    channels = (family.l2_channels or 0) * agent.properties.get("num_xcc", 0)
+    for entry in family.rates:
+        for name, per_clock in entry["per_clock"].items():
+            units = channels if name == "l2" else agent.properties.get("cu_count", 0)
+            yield Peak(name, per_clock * units * gigahertz, entry["source"], at_top_clock=True)
+    if family.host_link_gb_s and not any(p.shares_host_memory for p in products_of(agent)):
+        yield Peak(REMOTE, family.host_link_gb_s, "the PCIe link to the host, in one direction")
+
+
+def _memory(agent: Agent, sysinfo: Mapping[str, Any]) -> Iterator[Peak]:
+    """The least trusted first. A figure needs all the products that the agent can be to agree."""
+    xccs, products = agent.properties.get("num_xcc", 1), products_of(agent)
+    partitions = _MEMORY_PARTITIONS.get(sysinfo.get("memory_partition", ""), math.inf)
+
+    def share(product: Product) -> float:
+        return max(xccs / product.topology["xccs"], 1 / partitions)
+
+    if sysinfo.get("compute_partition") == "SPX" and sysinfo.get("num_xcd") == xccs:
+        yield Peak("beyond_l2", sysinfo.get("hbm_bw", 0), "sysinfo.csv")
+    # sysinfo.csv's count of channels is wrong for some products and partitions; its clock is sound.
+    widths = {(p.memory_bytes_per_clock or 0) * share(p) for p in products}
+    clocked = widths.pop() * sysinfo.get("max_mclk", 0) / 1000 if len(widths) == 1 else 0
+    yield Peak("beyond_l2", clocked, "sysinfo.csv")
+    if clocked and share(products[0]) > xccs / products[0].topology["xccs"]:
+        return  # Several partitions use this memory, and AMD publishes no figure for one of them.
+    rates = {p.memory_gb_s * share(p): p.memory_source for p in products if p.memory_gb_s}
+    if len(rates) == 1:
+        yield Peak("beyond_l2", *rates.popitem())

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from rocprof_pipeline.capture import linking
+from rocprof_pipeline.metrics.definitions import definitions_file
 
 SDK = "librocprofiler-sdk.so"
 REGISTER = "librocprofiler-register.so"
@@ -88,15 +89,12 @@ class Rocm:
 
     @property
     def definitions_folder(self) -> Path | None:
-        if (chosen := os.environ.get(DEFINITIONS_VARIABLE)) is not None:
-            return Path(chosen)
-        return self.sdk and self.sdk.parent.parent / "share" / "rocprofiler-sdk"
+        """The SDK's own, which it tries after those of its variable."""
+        return self.sdk and self.sdk.resolve().parent.parent / "share" / "rocprofiler-sdk"
 
     @property
     def definitions(self) -> Path | None:
-        folder = self.definitions_folder
-        files = [folder / name for name in ("counter_defs.yaml", "config.yaml")] if folder else []
-        return next((file for file in files if os.access(file, os.R_OK) and file.is_file()), None)
+        return definitions_file(*filter(None, [self.definitions_folder]))
 
     @property
     def probe(self) -> linking.Probe:

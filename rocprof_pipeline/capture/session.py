@@ -79,7 +79,7 @@ def capture(
         _require_its_gpu(metrics, gpus)
     spans = () if dispatches is None else (dispatches,)
     job = Job((names,) if names else (), 0, kernels, exclude_kernels, (), spans, tuple(gpus))
-    options = options_of(definitions, False, "zero")
+    options = options_of(definitions, False, "null")
     request, *more = requests(
         [job],
         device=device,

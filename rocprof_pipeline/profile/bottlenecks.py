@@ -7,11 +7,12 @@ from functools import cache, partial
 import polars as pl
 
 from rocprof_pipeline.analysis import bottlenecks
-from rocprof_pipeline.analysis.occupancy import occupancy_limits
-from rocprof_pipeline.analysis.peaks import LEVELS, Peak, checked, peaks_of
+from rocprof_pipeline.analysis.occupancy import occupancy_limits, registers_are_halved
+from rocprof_pipeline.analysis.peaks import LEVELS, REMOTE, Peak, checked, peaks_of
 from rocprof_pipeline.analysis.statistics import duration_stats, timed
 from rocprof_pipeline.profile.timing import By, Timing, keys_of
 from rocprof_pipeline.query.lazy import Request, lazy_frame
+from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import ProfilerError
 from rocprof_pipeline.tables.frames import conform
 
@@ -40,7 +41,7 @@ class Bottlenecks(Timing):
     def peaks(self, *, peaks: Peaks = None) -> pl.LazyFrame:
         """The peaks of each GPU that ran a kernel, each with its source.
 
-        AMD's published figures yield to a workload's `roofline.csv`, and both to `peaks`.
+        AMD's published figures yield to the sound ones of a `roofline.csv`, and both to `peaks`.
 
         >>> import rocprof_pipeline as rp
         >>> rp.simulate().peaks().filter(peak="beyond_l2").collect()["value"].item()
@@ -55,7 +56,7 @@ class Bottlenecks(Timing):
                         agent_id,
                         name,
                         peak.value,
-                        "GB/s" if name in LEVELS else "GFLOP/s",
+                        "GB/s" if name in (*LEVELS, REMOTE) else "GFLOP/s",
                         peak.source,
                     )
                     for kind in part._gpu_kinds(given)
@@ -68,11 +69,11 @@ class Bottlenecks(Timing):
         return lazy_frame({**_PEAK_SCHEMA, "capture_id": pl.String()}, produce)
 
     def bottlenecks(self, *, by: By = "kernel_name", peaks: Peaks = None) -> pl.LazyFrame:
-        """For each kernel: its rates, hit rates, imbalance and occupancy, and the busiest unit.
+        """For each kernel: its rates, hit rates, imbalance and occupancy, and what limits it.
 
-        `verdict` is that unit or "undetermined", `evidence` says why, and `request` is a file for
-        `rocprofv3 -i` that collects what is missing. Captures and unlike GPUs have rows of their
-        own. `peaks` is as for `peaks()`, in GFLOP/s or GB/s.
+        `verdict` is a unit, "latency", "too little work" or "undetermined". `evidence` says why,
+        and `request` is a file for `rocprofv3 -i` that collects what is missing. Captures and
+        unlike GPUs have rows of their own. `peaks` is as for `peaks()`, in GFLOP/s or GB/s.
 
         >>> import rocprof_pipeline as rp
         >>> found = rp.simulate().bottlenecks(by="short_name").filter(short_name="gemm_fp16")
@@ -98,14 +99,10 @@ class Bottlenecks(Timing):
         for kind in kinds:
             is_own = pl.col("agent_id").is_in(kind.agent_ids)
             gpus, agent_id = self.filter(is_own) if len(kinds) > 1 else self, kind.agent_ids[0]
-            agent = self._catalog(agent_id).agent
-            frame = bottlenecks.bottlenecks(
-                gpus._figures(keys, agent_id),
-                kind.peaks,
-                agent.properties.get("max_engine_clk_fcompute"),
-                cache(partial(self._request, agent_id)),
-            )
-            yield frame.with_columns(architecture=pl.lit(agent.architecture)).collect(), kind
+            catalog, request = self._catalog(agent_id), cache(partial(self._request, agent_id))
+            gpu = bottlenecks.Gpu(catalog.agent, kind.peaks, catalog.find, request)
+            frame = bottlenecks.bottlenecks(gpus._figures(keys, agent_id), gpu)
+            yield frame.with_columns(architecture=pl.lit(gpu.agent.architecture)).collect(), kind
 
     def _gpu_kinds(self, given: Mapping[str, float]) -> list[GpuKind]:
         used = self.dispatches.select("agent_id").unique()
@@ -120,7 +117,10 @@ class Bottlenecks(Timing):
     def _figures(self, keys: list[str], agent_id: int) -> pl.LazyFrame:
         dispatches, formulas = self._dispatches_with(keys), self._formulas(agent_id)
         agent = self._catalog(agent_id).agent
-        others = [occupancy_limits(timed(dispatches), self.kernels, agent, keys)]
+        if halved := registers_are_halved(self._unfiltered().kernels, agent):
+            seen = "its counts of vector registers are half the true ones"
+            self._note(Diagnostic("halved_registers", self._captures[0].name, seen))
+        others = [occupancy_limits(timed(dispatches), self.kernels, agent, keys, halved=halved)]
         others += [self.metrics(by=keys, **formulas)] if formulas else []
         figures = duration_stats(dispatches, keys).select(*keys, "calls", "total_ns")
         for other in others:
@@ -138,7 +138,7 @@ class Bottlenecks(Timing):
             for figure, choices in bottlenecks.FIGURES.items()
             if (formula := next(filter(self._can_compute, choices), None))
         }
-        # From sums, every imbalance would be estimated as none at all.
+        # From sums, an imbalance is not known.
         whole = set(counters.filter(~pl.col("summed"))["counter"])
         for figure in bottlenecks.IMBALANCES.keys() & formulas.keys():
             if not whole.issuperset(self._catalog(agent_id).inputs(figure)):

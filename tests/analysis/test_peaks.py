@@ -1,7 +1,10 @@
 import json
+import shutil
 
+import polars as pl
 import pytest
 
+import rocprof_pipeline as rp
 from rocprof_pipeline.analysis.occupancy import occupancy_limits
 from rocprof_pipeline.analysis.peaks import checked, peaks_of
 from rocprof_pipeline.tables.agents import Agent
@@ -29,7 +32,7 @@ def test_mi300x_has_the_peaks_that_amd_prints():
 
 
 def test_a_partition_has_its_share_of_every_peak():
-    eighth = {name: value / 8 for name, value in values().items()}
+    eighth = {name: value / 8 for name, value in values().items()} | {"remote": 64}
     assert values(simd_count=152, num_xcc=1) == pytest.approx(eighth)
 
 
@@ -75,6 +78,7 @@ def test_a_bad_peak_is_refused(given, message):
         ({"workgroup_size": 768}, (75, "workgroup size")),
         ({"grid_size": 304 * 256}, (12.5, "grid size")),
         ({"vgpr_count": None}, (None, None)),
+        ({"lds_bytes": 65537}, (None, None)),
     ],
 )
 def test_what_limits_occupancy(changes, expected):
@@ -82,4 +86,101 @@ def test_what_limits_occupancy(changes, expected):
     kernel |= {"workgroup_size": 256, "grid_size": 2**24, **changes}
     tables = table("dispatches", kernel), table("kernels", kernel)
     limits = occupancy_limits(*tables, Agent.of(MI300X), ["kernel_name"])
-    assert limits.collect().row(0)[1:] == expected
+    assert limits.collect().row(0)[1:3] == expected
+
+
+def peaks_in(source):
+    return rp.scan(source).peaks().collect().rows_by_key("peak", named=True, unique=True)
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        ("peaks-of-other-gpus/mi300x-hf", 5300),
+        ("peaks-of-other-gpus/rx9070xt", 600),
+        ("peaks-of-other-gpus/mi355x", 8000),
+        ("nps2-memory-channels/workload", 2650),
+        ("verdicts/cpx", 1331.2),
+        ("halved-matrix-peaks/workload", 6000),
+    ],
+)
+def test_the_memory_peak_of_a_case(shared, case, expected):
+    assert peaks_in(shared / "recent/cases" / case)["beyond_l2"]["value"] == pytest.approx(expected)
+
+
+def test_an_unsound_benchmark_yields_to_the_published_peak_with_the_reason(shared):
+    peak = peaks_in(shared / "recent/cases/halved-matrix-peaks/workload")["matrix_bf16"]
+    assert round(peak["value"]) == 2_306_867
+    assert "roofline.csv's 1,080,000 is 47% of this" in peak["source"]
+    real = peaks_in(shared / "recent/captures/mi300x-gemm-builds/bmm1")
+    measured = {name for name, peak in real.items() if peak["source"] == "roofline.csv"}
+    unsound = {"vector_fp16", "vector_fp64", "matrix_bf16", "matrix_int8", "l1"}
+    assert real.keys() - measured == unsound | {"remote", "matrix_xf32"}
+
+
+def test_a_partition_keeps_the_memory_bandwidth_that_it_measured():
+    details = json.dumps({"roofline": {"HBMBw": 1100.0}})
+    assert values(simd_count=152, num_xcc=1, details=details)["beyond_l2"] == 1100
+
+
+def test_a_radeon_has_the_peaks_of_its_boost_clock_and_not_those_of_a_namesake(shared):
+    real = peaks_in(shared / "recent/captures/gfx1100-json")
+    assert (real["vector_fp32"]["value"], real["beyond_l2"]["value"]) == (61_440, 960)
+    smaller = {"name": "gfx1100", "device_id": 0x744C, "simd_count": 168, "simd_per_cu": 2}
+    assert "beyond_l2" not in peaks_of(smaller, {})
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("case", "limiter", "expected"),
+    [
+        ("gfx950-halved-vgprs", "vector registers", {"big": 12.5, "mid": 50, "even": 50}),
+        ("gfx950-lds-blocks", "LDS", {"tile32": 50, "tile53": 25, "tile40": 50}),
+    ],
+)
+def test_occupancy_on_gfx950(shared, case, limiter, expected):
+    profile = rp.scan(shared / "recent/cases" / case / "run")
+    found = profile.bottlenecks().collect()
+    assert dict(found.select("kernel_name", "occupancy_limit_percent").rows()) == expected
+    assert set(found["occupancy_limiter"]) == {limiter}
+    for name, limit in expected.items():
+        alone = profile.filter(pl.col("kernel_name") == name).bottlenecks().collect()
+        assert alone["occupancy_limit_percent"].item() == limit
+
+
+@pytest.mark.parametrize(("accumulation", "is_in_doubt"), [(0, True), (4, False)])
+def test_registers_that_can_be_true_are_kept(shared, tmp_path, accumulation, is_in_doubt):
+    run = shared / "recent/cases/gfx950-halved-vgprs/run"
+    shutil.copy(run / "400_agent_info.csv", tmp_path)
+    trace = pl.read_csv(run / "400_kernel_trace.csv").head(1)
+    trace = trace.with_columns(VGPR_Count=128 - accumulation, Accum_VGPR_Count=accumulation)
+    trace.write_csv(tmp_path / "400_kernel_trace.csv")
+    row = rp.scan(tmp_path).bottlenecks().collect().row(0, named=True)
+    assert row["occupancy_limit_percent"] == 50
+    assert ("25% if an older profiler halved" in row["evidence"]) == is_in_doubt
+
+
+def test_lds_that_the_file_does_not_state_leaves_the_limit_unknown(shared):
+    found = rp.scan(shared / "recent/cases/dynamic-lds-in-csv/run").bottlenecks().collect()
+    limits = found.select("kernel_name", "occupancy_limit_percent", "occupancy_limiter").rows()
+    assert limits == [("attention", None, None), ("scale", 100, "nothing")]
+    assert ["rocpd" in evidence for evidence in found["evidence"]] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes", "expected"),
+    [
+        ("gfx1100", {"vgpr_count": 96}, (100, "nothing")),
+        ("gfx1100", {"vgpr_count": 128}, (62.5, "vector registers")),
+        ("gfx1102", {"vgpr_count": 128}, (50, "vector registers")),
+        ("gfx1201", {"vgpr_count": 256}, (25, "vector registers")),
+        ("gfx1201", {"lds_bytes": 40960}, (37.5, "LDS")),  # Three fit in the LDS of two CUs.
+        ("gfx1151", {"grid_size": 64 * 256}, (25, "grid size")),
+    ],
+)
+def test_what_limits_occupancy_on_a_radeon(architecture, changes, expected):
+    kernel = {"kernel_key": 1, "vgpr_count": 32, "sgpr_count": 128, "lds_bytes": 0}
+    kernel |= {"workgroup_size": 256, "grid_size": 2**24, **changes}
+    tables = table("dispatches", kernel), table("kernels", kernel)
+    agent = Agent.of({"name": architecture, "cu_count": 64})
+    assert occupancy_limits(*tables, agent, ["kernel_name"]).collect().row(0)[1:3] == expected

@@ -57,7 +57,7 @@ def test_dimensions_give_amds_sample_order(shared, oracle_blocks):
         (agent("gfx942", 152, 4, 4, 1, 1), "TA", (("instance", 11), ("shader_engine", 4))),
         (agent("gfx942", 304, 4, 8, 1, 2), "TCC", (("xcc", 2), ("instance", 16))),
         (agent("gfx1200", 64, 2, 4, 2), "GL2C", (("instance", 16),)),
-        (agent("gfx1151", 80, 2, 4, 2), "GL2C", (("instance", 4),)),
+        (agent("gfx1151", 80, 2, 4, 2), "GL2C", (("instance", 8),)),
         (
             agent("gfx1100", 192, 2, 12, 2),
             "SQ",

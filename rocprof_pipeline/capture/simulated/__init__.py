@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
+from rocprof_pipeline.analysis.bottlenecks import UNITS
 from rocprof_pipeline.assembly.assembled import FileCapture
 from rocprof_pipeline.capture.simulated.gpu import LABEL, SimulatedRun
 from rocprof_pipeline.capture.simulated.program import KERNELS
@@ -25,7 +26,7 @@ _USUAL_METRICS = (
     *("GPU_UTIL", "VALUBusy", "SALUBusy", "VALUUtilization", "MfmaUtil", "OccupancyPercent"),
     *("LDSBankConflict", "MemUnitStalled", "FETCH_SIZE", "WRITE_SIZE", "TA_BUSY_avr"),
     *("Wavefronts", "VALUInsts", "L2CacheHit", "LdsUtil", "WAVE_DEP_WAIT", "l1_hit_percent"),
-    *("flops", "matrix_int8_ops"),
+    *("flops", "matrix_int8_ops", *(unit.figure for unit in UNITS)),
 )
 _TOPOLOGY = ("cu_count", "simd_per_cu", "array_count", "simd_arrays_per_engine", "wave_front_size")
 _ASSUMED = {"max_engine_clk_fcompute": 2000, "max_waves_per_simd": 8, "lds_size_in_kb": 64}
@@ -54,7 +55,7 @@ def simulate(
     >>> [round(busy, -1) for busy in profile.metrics("MfmaUtil").collect()["MfmaUtil"]]
     [0.0, 80.0, 0.0, 0.0, 0.0]
     """
-    properties, options = _properties(gpu), options_of(definitions, False, "zero")
+    properties, options = _properties(gpu), options_of(definitions, False, "null")
     run = SimulatedRun(
         properties,
         _hardware_counters(Catalog(Agent.of(properties), options.definitions), counters),

@@ -3,18 +3,14 @@
 All rates follow from a kernel's few traits, so they agree with one another as real ones do.
 """
 
+import math
+
 from rocprof_pipeline.capture.simulated.program import Kernel
-from rocprof_pipeline.counters.blocks import family_of
+from rocprof_pipeline.counters.gpus import BUBBLE_READS_ZERO, Family, products_of, top_clock
 from rocprof_pipeline.tables.agents import Agent
 
-# For one CU in one cycle: bytes beyond L2, and FP16 matrix operations.
-_PEAKS = {
-    "gfx908": (6.8, 1024),
-    "gfx90a": (8.5, 1024),
-    "gfx94x": (8.3, 2048),
-    "gfx950": (14.2, 4096),
-}
-_OTHER_PEAKS = (4.0, 0)
+# Bytes beyond L2 for one CU in one cycle, where the memory's bandwidth is not published.
+_USUAL_MEMORY_RATE = 4.0
 
 # Cycles from issue to end, by the level counter and the counter of what it waits for.
 _LATENCIES = {
@@ -48,7 +44,8 @@ SUMS = {
 
 # Counters that tick as another does, under the same or another architecture's name.
 _SAME = {
-    "SQ_INSTS_VALU": ("SQ_ACTIVE_INST_VALU", "SQ_INSTS_WAVE32_VALU"),
+    "SQ_INSTS_VALU": ("SQ_ACTIVE_INST_VALU", "SQ_INSTS_WAVE32_VALU", "SQ_INST_CYCLES_VALU"),
+    "SQ_VALU_MFMA_BUSY_CYCLES": ("SQ_INST_CYCLES_VALU_WMMA",),
     "SQ_INSTS_SALU": ("SQ_INST_CYCLES_SALU", "SQ_ACTIVE_INST_SCA"),
     "SQ_INSTS_SMEM": ("SQ_INSTS_SMEM_NORM",),
     "SQ_INSTS_MFMA": ("SQ_INSTS_VALU_MFMA_F16",),
@@ -72,25 +69,20 @@ _SAME = {
         "TA_FLAT_STORE_WAVEFRONTS",
         "TD_STORE_WAVEFRONT",
     ),
-    "TA_TA_BUSY": ("TD_TD_BUSY",),
+    "TA_TA_BUSY": ("TD_TD_BUSY", "TX_VCA_VCA_BUSY"),
     "TCP_TOTAL_CACHE_ACCESSES": ("TCP_REQ", "TCP_UTCL1_REQUEST", "TCP_UTCL1_TRANSLATION_HIT"),
     "TCC_HIT": ("GL2C_HIT",),
     "TCC_MISS": ("GL2C_MISS",),
-    "TCC_EA_RDREQ": ("TCC_EA_RDREQ_DRAM", "GL2C_EA_RDREQ", "GL2C_MC_RDREQ", "GL2C_EA_RDREQ_128B"),
-    "TCC_EA_WRREQ": (
-        "TCC_EA_WRREQ_64B",
-        "TCC_EA_WRREQ_DRAM",
-        "GL2C_EA_WRREQ",
-        "GL2C_MC_WRREQ",
-        "GL2C_EA_WRREQ_64B",
-    ),
+    "TCC_EA_RDREQ": ("TCC_EA_RDREQ_DRAM", "GL2C_EA_RDREQ", "GL2C_MC_RDREQ", "GL2C_EA_RDREQ_DRAM"),
+    "TCC_EA_RDREQ_128B": ("GL2C_EA_RDREQ_128B",),
+    "TCC_EA_WRREQ_64B": ("GL2C_EA_WRREQ_64B",),
+    "TCC_EA_WRREQ": ("TCC_EA_WRREQ_DRAM", "GL2C_EA_WRREQ", "GL2C_MC_WRREQ", "GL2C_EA_WRREQ_DRAM"),
 }
 
 # Radeon counts these for a WGP, which is two CUs.
 _PER_WGP = {
     "SQC_LDS_IDX_ACTIVE": "SQ_LDS_IDX_ACTIVE",
     "SQC_LDS_BANK_CONFLICT": "SQ_LDS_BANK_CONFLICT",
-    "SQ_INST_CYCLES_VALU": "SQ_INSTS_VALU",
 }
 
 # The share of the elapsed cycles that each instance counts, whatever the kernel.
@@ -102,19 +94,19 @@ CLOCKS = {
 }
 
 
-def work_rates(kernel: Kernel, agent: Agent) -> dict[str, float]:
+def work_rates(kernel: Kernel, agent: Agent, family: Family) -> dict[str, float]:
     """For one CU in one cycle of work. A slowdown adds cycles, and none of these."""
-    rates = _arithmetic(kernel, agent) | _memory(kernel, agent)
+    rates = _arithmetic(kernel, agent, family) | _memory(kernel, agent, family)
     rates |= {other: rates[name] for name, others in _SAME.items() for other in others}
     rates |= {radeon: rates[name] / 2 for radeon, name in _PER_WGP.items()}
     rates |= {level: rates[name] * cycles for level, (name, cycles) in _LATENCIES.items()}
     return rates | {name.replace("TCC_EA_", "TCC_EA0_"): rate for name, rate in rates.items()}
 
 
-def residence_rates(kernel: Kernel, agent: Agent) -> dict[str, float]:
+def residence_rates(kernel: Kernel, agent: Agent, family: Family) -> dict[str, float]:
     """For one CU in one elapsed cycle."""
     waves = kernel.occupancy * agent["simd_per_cu"] * agent["max_waves_per_simd"]
-    wave_time = waves / 4 if agent["simd_per_cu"] == 4 else waves  # Instinct counts in fours.
+    wave_time = waves / family.wave_cycle_step
     working = min(0.5, (kernel.vector + kernel.scalar + kernel.lds) / wave_time)
     waiting = (1 - working) * (0.3 if max(kernel.vector, kernel.matrix) > 0.5 else 0.9)
     return {
@@ -133,15 +125,16 @@ def residence_rates(kernel: Kernel, agent: Agent) -> dict[str, float]:
     }
 
 
-def _arithmetic(kernel: Kernel, agent: Agent) -> dict[str, float]:
-    _, matrix_peak = _PEAKS.get(family_of(agent.architecture) or "", _OTHER_PEAKS)
+def _arithmetic(kernel: Kernel, agent: Agent, family: Family) -> dict[str, float]:
+    matrix_peak = max((entry["per_clock"].get("matrix_fp16", 0) for entry in family.rates), default=0)
+    issue = agent["simd_per_cu"] / family.wave_cycle_step  # What a busy CU issues in a cycle.
     # One matrix instruction is 32 x 32 x 8 multiply-adds.
     matrix_instructions = kernel.matrix * matrix_peak / 16_384
-    vector = kernel.vector - matrix_instructions
+    vector = kernel.vector * issue - matrix_instructions
     instructions = kernel.vector + kernel.scalar
     return {
-        "SQ_INSTS_VALU": kernel.vector,
-        "SQ_THREAD_CYCLES_VALU": kernel.vector * kernel.lanes * agent["wave_front_size"],
+        "SQ_INSTS_VALU": kernel.vector * issue,
+        "SQ_THREAD_CYCLES_VALU": kernel.vector * issue * kernel.lanes * agent["wave_front_size"],
         f"SQ_INSTS_VALU_FMA_F{kernel.precision}": vector * kernel.fused,
         f"SQ_INSTS_VALU_ADD_F{kernel.precision}": vector * kernel.fused * 0.2,
         f"SQ_INSTS_VALU_MUL_F{kernel.precision}": vector * kernel.fused * 0.15,
@@ -149,7 +142,7 @@ def _arithmetic(kernel: Kernel, agent: Agent) -> dict[str, float]:
         "SQ_INSTS_MFMA": matrix_instructions,
         "SQ_INSTS_VALU_MFMA_MOPS_F16": kernel.matrix * matrix_peak / 512,
         "SQ_VALU_MFMA_BUSY_CYCLES": kernel.matrix * agent["simd_per_cu"],
-        "SQ_INSTS_SALU": kernel.scalar,
+        "SQ_INSTS_SALU": kernel.scalar * issue,
         "SQ_INSTS_SMEM": kernel.scalar / 8,
         "SQ_INSTS_BRANCH": kernel.scalar / 4,
         "SQC_DCACHE_HITS": kernel.scalar / 8 * 0.98,
@@ -160,13 +153,20 @@ def _arithmetic(kernel: Kernel, agent: Agent) -> dict[str, float]:
     }
 
 
-def _memory(kernel: Kernel, agent: Agent) -> dict[str, float]:
-    family = family_of(agent.architecture) or ""
-    bandwidth, _ = _PEAKS.get(family, _OTHER_PEAKS)
-    moved = kernel.memory * bandwidth
+def _memory_rate(agent: Agent) -> float:
+    """The most bytes beyond L2 for one CU in one cycle, to a tenth."""
+    for product in products_of(agent):
+        if product.memory_gb_s:
+            cycles = product.topology["cus"] * (top_clock(agent) or 1) / 1000
+            return math.floor(10 * product.memory_gb_s / cycles) / 10
+    return _USUAL_MEMORY_RATE
+
+
+def _memory(kernel: Kernel, agent: Agent, family: Family) -> dict[str, float]:
+    moved = kernel.memory * _memory_rate(agent)
     read, written = moved * (1 - kernel.writes), moved * kernel.writes
-    read_size = 64 if family in ("gfx900", "gfx906", "gfx908", "gfx90a") else 128
-    misses = moved / (64 if family in ("gfx900", "gfx906", "gfx908") else 128)
+    read_size, write_size = family.read_request_bytes, family.write_request_bytes
+    reads, writes, misses = read / read_size, written / write_size, moved / family.l2_line_bytes
     requests = misses / (1 - kernel.l2_hits)
     lines = requests / (1 - kernel.l1_hits)
     loads, stores = lines / 4 * (1 - kernel.writes), lines / 4 * kernel.writes
@@ -188,8 +188,10 @@ def _memory(kernel: Kernel, agent: Agent) -> dict[str, float]:
         "TCC_MISS": misses,
         "TCC_READ": requests * (1 - kernel.writes),
         "TCC_WRITE": requests * kernel.writes,
-        "TCC_EA_RDREQ": read / read_size,
-        "TCC_BUBBLE": read / 128 if read_size == 128 else 0,
-        "TCC_EA_RDREQ_128B": read / 128,
-        "TCC_EA_WRREQ": written / 64,
+        "TCC_EA_RDREQ": reads,
+        "TCC_BUBBLE": reads * (read_size == 128 and BUBBLE_READS_ZERO not in family.faults),
+        "TCC_EA_RDREQ_128B": reads * (read_size == 128),
+        "GL2C_EA_RDREQ_256B": reads * (read_size == 256),
+        "TCC_EA_WRREQ": writes,
+        "TCC_EA_WRREQ_64B": writes * (write_size == 64),
     }

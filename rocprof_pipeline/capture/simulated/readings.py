@@ -12,6 +12,7 @@ from rocprof_pipeline.capture.simulated import rates
 from rocprof_pipeline.capture.simulated.program import KERNELS, WORKGROUP_SIZE
 from rocprof_pipeline.capture.simulated.timeline import Launches, Reals
 from rocprof_pipeline.counters import blocks
+from rocprof_pipeline.counters.gpus import family_of
 from rocprof_pipeline.counters.instance_ids import instance_ids
 from rocprof_pipeline.counters.layouts import Dimensions
 from rocprof_pipeline.tables.agents import Agent
@@ -24,17 +25,24 @@ _PATTERNS = 61
 _UNEVENNESS = 0.02
 _HOT_CHANNEL_LOAD = 0.9
 _PER_CU = ("TA", "TD", "TCP")
-_L2 = ("TCC", "GL2C")
+_USUAL_L2_CHANNELS = 16
 
 
 class Readings:
     """A counter reads the same whichever others are collected, and in batches of any size."""
 
     def __init__(self, agent: Agent, counters: Sequence[str], seed: int) -> None:
-        self._agent, self._seed = agent, seed
+        family = family_of(agent.architecture)
+        if family is None:
+            raise ProfilerError(
+                f"The family of {agent.architecture} is not known, so its counters cannot be "
+                "simulated.",
+                Status.AGENT_ARCH_NOT_SUPPORTED,
+            )
+        self._agent, self._family, self._seed = agent, family, seed
         self.names = dict(enumerate(counters, 1))
-        self._work = [rates.work_rates(kernel, agent) for kernel in KERNELS]
-        self._residence = [rates.residence_rates(kernel, agent) for kernel in KERNELS]
+        self._work = [rates.work_rates(kernel, agent, family) for kernel in KERNELS]
+        self._residence = [rates.residence_rates(kernel, agent, family) for kernel in KERNELS]
         self._blocks = {name: blocks.block_of(name, agent.architecture) or "" for name in counters}
         self._dimensions = {block: self._placed(block) for block in self._blocks.values()}
         self.width = sum(self._count(block) for block in self._blocks.values())
@@ -99,26 +107,30 @@ class Readings:
         shape = (len(KERNELS), _PATTERNS, xccs, self._count(block) // xccs)
         weights = random.uniform(1 - _UNEVENNESS, 1 + _UNEVENNESS, shape)
         cus = self._agent["cu_count"] / xccs
-        if block in _PER_CU:
-            weights[..., math.ceil(cus) :] = 0  # The spare slots, which have no CU.
+        is_l2 = block == self._family.l2_block
+        # The profiler reads spare slots too, which have no CU or channel.
+        used = min(shape[-1], self._units(block) or shape[-1])
+        weights[..., used:] = 0
         for kernel, work, own in zip(KERNELS, self._work, weights, strict=True):
-            if block in _L2 and kernel.hot_channel is not None:
+            if is_l2 and kernel.hot_channel is not None:
                 share = min(0.5, _HOT_CHANNEL_LOAD / ((work["TCC_HIT"] + work["TCC_MISS"]) * cus))
-                own[..., kernel.hot_channel % shape[-1]] *= max(
-                    1, (shape[-1] - 1) * share / (1 - share)
-                )
+                own[..., kernel.hot_channel % used] *= max(1, (used - 1) * share / (1 - share))
         rows = weights.reshape(len(KERNELS) * _PATTERNS, -1)
         return rows / rows.sum(axis=1, keepdims=True)
 
     def _count(self, block: str) -> int:
         return math.prod(extent for _, extent in self._dimensions[block])
 
+    def _units(self, block: str) -> int | None:
+        """The CUs or channels of an XCC, for a block that has an instance in each."""
+        if block in _PER_CU:
+            return math.ceil(self._agent["cu_count"] / self._agent["num_xcc"])
+        return self._family.l2_channels if block == self._family.l2_block else None
+
     def _placed(self, block: str) -> Dimensions:
-        dimensions = blocks.dimensions(self._agent, block)
-        if dimensions is None:
-            raise ProfilerError(
-                f"The instances of {block} on this {self._agent.architecture} are not known, so "
-                "its counters cannot be simulated.",
-                Status.AGENT_ARCH_NOT_SUPPORTED,
-            )
-        return dimensions
+        """Where the true instances are not known, they are made up."""
+        if (known := blocks.dimensions(self._agent, block)) is not None:
+            return known
+        usual = _USUAL_L2_CHANNELS if block == self._family.l2_block else 1
+        axes = (("xcc", int(self._agent["num_xcc"])), ("instance", self._units(block) or usual))
+        return tuple(axis for axis in axes if axis[1] > 1)

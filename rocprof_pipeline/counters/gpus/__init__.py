@@ -62,8 +62,14 @@ class Product:
     names: Sequence[str] = ()
     memory_gb_s: float | None = None
     memory_source: str = ""
+    memory_bytes_per_clock: int | None = None
     shares_id: bool = False
     shares_host_memory: bool = False
+
+    def has_part(self, cus: float, xccs: float) -> bool:
+        """Whether it, or a partition of it, has so many compute units on so many XCCs."""
+        all_cus, all_xccs = self.topology["cus"], self.topology["xccs"]
+        return cus * all_xccs == all_cus * xccs > 0 and all_xccs % xccs == 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +91,10 @@ class Family:
     blocks: Mapping[str, Block]
     resources: Resources
     products: Sequence[Product]
+    write_request_bytes: int = 64
     engines_per_xcc: int | None = None
+    l2_channels: int | None = None
+    last_level_cache: bool = False
     host_link_gb_s: float | None = None
     telltale: str | None = None
     faults: Sequence[str] = ()
@@ -109,11 +118,12 @@ def family_of(architecture: str | None) -> Family | None:
         return None
     for variant in family.variants:
         if architecture in variant["architectures"]:
-            family = replace(
-                family,
-                blocks={**family.blocks, **_blocks(variant)},
-                resources=replace(family.resources, **variant.get("resources", {})),
-            )
+            merged = {
+                "architectures": family.architectures,
+                "blocks": {**family.blocks, **_blocks(variant)},
+                "resources": replace(family.resources, **variant.get("resources", {})),
+            }
+            family = replace(family, **{**variant, **merged})
     return family
 
 
@@ -129,13 +139,12 @@ def target_version(architecture: str) -> int:
 
 
 def products_of(agent: Agent) -> list[Product]:
-    """The products that an agent can be, or be a partition of. Its device ID decides, if it has one."""
+    """The products that an agent can be, or be part of. Its device ID decides, if it has one."""
     family, stated = family_of(agent.architecture), agent.properties
     xccs, device_id = stated.get("num_xcc", 1), stated.get("device_id")
 
     def fits(product: Product) -> bool:
-        cus, whole = product.topology["cus"], product.topology["xccs"]
-        is_alike = stated.get("cu_count", 0) * whole == cus * xccs and whole % xccs == 0
+        is_alike = product.has_part(stated.get("cu_count", 0), xccs)
         if device_id:
             return device_id in product.device_ids and (is_alike or not product.shares_id)
         return is_alike

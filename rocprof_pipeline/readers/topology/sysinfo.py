@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from rocprof_pipeline.counters.gpus import family_of
 from rocprof_pipeline.readers.delimited import Columns, Table, find_table
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.topology.gpus import Properties, with_totals
@@ -26,10 +27,12 @@ _INTEGERS = (
     *PROPERTY_NAMES,
     *("max_mclk", "cur_sclk", "cur_mclk", "num_hbm_channels", "gpu_l1", "gpu_l2"),
     *("total_l2_chan", "lds_banks_per_cu", "sqc_per_gpu", "pipes_per_gpu"),
+    *("num_memory_channels", "num_gl1c", "sa_per_se"),
 )
 _TEXTS = (
     *("gpu_arch", "gpu_model", "gpu_series", "compute_partition", "memory_partition"),
     *("workload_name", "command", "timestamp", "hostname", "cpu_model", "rocm_version"),
+    "workload_path",
 )
 _LARGEST_PROPERTY = 1 << 30
 
@@ -41,7 +44,7 @@ def find_sysinfo(file: SourceFile) -> Table | None:
 
 
 def find_roofline(file: SourceFile) -> Table | None:
-    return find_table(file, "device", "HBMBw")
+    return find_table(file, "device", "HBMBw") or find_table(file, "device", "DRAMBw")
 
 
 def recognise(file: SourceFile) -> bool:
@@ -56,7 +59,11 @@ def gpus(file: SourceFile) -> list[Properties]:
 def read_sysinfo(table: Table) -> tuple[Facts, list[Diagnostic]]:
     types = {**dict.fromkeys(_TEXTS, pl.String()), **dict.fromkeys(_INTEGERS, pl.Int64())}
     types["hbm_bw"] = pl.Float64()
-    return _first_row(table, Columns(types, required=("gpu_arch",), free_text="command"))
+    facts, found = _first_row(table, Columns(types, required=("gpu_arch",), free_text="command"))
+    if xccs := _true_xccs(facts):
+        seen = f"its {facts['se_per_gpu']} shader engines make {xccs} XCDs, not {facts['num_xcd']}"
+        found = [*found, Diagnostic("wrong_xcd_count", table.file.name, seen)]
+    return facts, found
 
 
 def read_roofline(table: Table) -> tuple[Facts, list[Diagnostic]]:
@@ -72,12 +79,25 @@ def gpu_of(sysinfo: Facts, roofline: Facts | None = None) -> Properties:
         if 0 < sysinfo.get(column, 0) < _LARGEST_PROPERTY
     }
     details = {**sysinfo, "roofline": roofline} if roofline else sysinfo
-    # The tool counts shader engines, each of which is one array on the GPUs that it knows.
-    arrays = 1 if sysinfo["gpu_arch"].lower().startswith("gfx9") else None
+    numbers["num_xcc"] = _true_xccs(sysinfo) or numbers.get("num_xcc")
+    # The tool's own count of arrays is 2 on GPUs that have 1.
+    family = family_of(sysinfo["gpu_arch"].lower())
+    arrays = family.arrays_per_engine if family else None
     names = {"name": sysinfo["gpu_arch"], "product_name": sysinfo.get("gpu_model")}
     return with_totals(
         {**names, **numbers, "simd_arrays_per_engine": arrays, "details": json.dumps(details)}
     )
+
+
+def _true_xccs(sysinfo: Facts) -> int | None:
+    """The tool looks its count up by model. It is wrong if only that of the engines fits a GPU."""
+    family = family_of(sysinfo["gpu_arch"].lower())
+    cus, engines, stated = (sysinfo.get(n, 0) for n in ("cu_per_gpu", "se_per_gpu", "num_xcd"))
+    if not (family and family.engines_per_xcc and stated):
+        return None
+    xccs = engines // family.engines_per_xcc
+    fitting = {n for n in (stated, xccs) for p in family.products if p.has_part(cus, n)}
+    return xccs if xccs in fitting and stated not in fitting else None
 
 
 def _first_row(table: Table, columns: Columns) -> tuple[Facts, list[Diagnostic]]:
