@@ -115,6 +115,10 @@ FIGURES |= {f"{u.cycles}_rate": (f"1000*{u.cycles}/duration_ns",) for u in UNITS
 FIGURES[_VECTOR_ALU.figure] += ("VALUBusy",)
 FIGURES[_MATRIX.figure] += ("MfmaUtil",)
 FIGURES[_VECTOR_MEMORY.figure] += ("MemUnitBusy",)
+# Dual issue takes these over 100, and counters of two passes below 0. As a formula, a metric is not
+# warned of for that.
+for _name in (_VECTOR_ALU.figure, "VALUBusy", *(f"remote_{way}_percent" for way in _WAYS)):
+    FIGURES[_name] = tuple(f"1*{metric}" for metric in FIGURES[_name])
 FIGURES["lds_instructions"] = ("SQ_INSTS_LDS_sum", "lds_busy_cycles")
 FIGURES["lds_conflicts"] = ("SQ_LDS_BANK_CONFLICT_sum", "SQC_LDS_BANK_CONFLICT_sum")
 
@@ -185,11 +189,14 @@ def bottlenecks(figures: pl.LazyFrame, gpu: Gpu) -> pl.LazyFrame:
     # The hottest channel sets the pace of L2.
     loads[_L2] *= pl.col("l2_channel_imbalance").clip(1).fill_null(1)
     # LDS that has conflicts is in use, so the size that the profiler wrote is not the launch's.
-    hidden_lds = ((pl.col("stated_lds_bytes") == 0) & (pl.col("lds_conflicts") > 0)).fill_null(False)
+    hidden_lds = ((pl.col("stated_lds_bytes") == 0) & (pl.col("lds_conflicts") > 0)).fill_null(
+        False
+    )
     return (
         figures.with_columns(
             *(_of_peak(RATES[name], name, gpu).alias(f"{name}_percent_of_peak") for name in RATES),
             pl.when(~hidden_lds).then(pl.col("occupancy_limit_percent", "occupancy_limiter")),
+            pl.col([f"remote_{way}_percent" for way in _WAYS]).clip(0),
             l2_channel_imbalance=_l2_imbalance(gpu),
         )
         .with_columns(_load(unit, pace, gpu).alias(f"{unit.load}_unbounded") for unit in UNITS)
@@ -317,7 +324,9 @@ class _Case:
         def described(unit: Unit) -> str:
             rate = self.row[unit.figure] if unit.figure in RATES.values() else None
             is_hot = unit == _L2 and (self.row["l2_channel_imbalance"] or 0) >= UNEVEN
-            detail = " (on its busiest channel)" if is_hot else f" ({rate:,.0f} GB/s)" if rate else ""
+            detail = (
+                " (on its busiest channel)" if is_hot else f" ({rate:,.0f} GB/s)" if rate else ""
+            )
             bound = "at least " if self.row[unit.figure] is None else ""
             return f"{unit.name} {bound}{self.loads[unit]:.0f}%{detail}"
 

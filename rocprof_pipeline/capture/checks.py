@@ -122,7 +122,9 @@ def _definitions(rocm: Rocm) -> Check:
     remedy = f"Set {DEFINITIONS_VARIABLE} to a folder with the file of the SDK's ROCm release."
     if rocm.definitions is None:
         place = f" from {rocm.definitions_folder}" if rocm.definitions_folder else ""
-        finding = f"Counters need the SDK's config.yaml or counter_defs.yaml, which is missing{place}."
+        finding = (
+            f"Counters need the SDK's config.yaml or counter_defs.yaml, which is missing{place}."
+        )
     elif _is_of_another_release(rocm.definitions, rocm.probe.version):
         finding = f"{rocm.definitions} is of another release, which this SDK cannot read."
     else:

@@ -9,15 +9,6 @@ from rocprof_pipeline.counters import gpus
 from rocprof_pipeline.counters.layouts import MAX_INSTANCES, Dimensions
 from rocprof_pipeline.tables.agents import Agent
 
-_BORROWED = {"gfx115x": "gfx11", "gfx1250": "gfx12"}
-FAMILIES = [name for name in gpus.families() if name not in _BORROWED]
-
-
-def family_of(architecture: str | None) -> str | None:
-    family = gpus.family_of(architecture)
-    return _BORROWED.get(family.name, family.name) if family else None
-
-
 # A counter's name is a prefix of its block and more, in upper case. The few metrics that look alike
 # end in _UTIL, or in _ACCUM as rocprofiler-compute names accumulated levels.
 _COUNTER = r"(?:accumulate\(\s*(?=SQ))?({})_[A-Z0-9_]+(?<!_UTIL)(?<!_ACCUM)(?:\s*,\s*\w+\s*\))?"

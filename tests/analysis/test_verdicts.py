@@ -1,7 +1,6 @@
 """Verdicts on the cases that used to mislead, on real captures, and on variations of the cases."""
 
 import shutil
-import warnings
 
 import polars as pl
 import pytest
@@ -70,9 +69,9 @@ def test_a_case_gets_its_verdict(cases, case, verdict, unit, load, evidence):
 
 
 def test_dual_issue_is_no_cause_for_a_warning(cases):
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert only(cases / "verdicts/dual")["VALUBusy"] == pytest.approx(130)
+    profile = rp.scan(cases / "verdicts/dual")
+    assert profile.bottlenecks().collect()["VALUBusy"].item() == pytest.approx(130)
+    assert "over_100_percent" not in profile.diagnostics.collect()["code"]
 
 
 def test_gfx950_is_held_against_its_own_peaks(cases):
@@ -121,7 +120,11 @@ def reads(gb_per_s, **more):
         ({"TA_TA_BUSY_sum": 2 * CU_CYCLES}, "undetermined", "the times disagree"),
         ({"GRBM_GUI_ACTIVE": 800_000}, "undetermined", "the times disagree"),
         (
-            {"End_Timestamp": 5_000_004_000, "GRBM_GUI_ACTIVE": 67_200, "SQ_ACTIVE_INST_VALU": 10**5},
+            {
+                "End_Timestamp": 5_000_004_000,
+                "GRBM_GUI_ACTIVE": 67_200,
+                "SQ_ACTIVE_INST_VALU": 10**5,
+            },
             "too little work",
             "lasts only 4.0 us",
         ),
@@ -163,7 +166,8 @@ def test_the_two_builds_of_a_real_gemm(shared):
 def test_a_real_workload_with_a_wrong_count_of_xcds(shared):
     folder = shared / "recent/captures/mi300-random-grids"
     found = judged(folder)
-    assert found["flash_fwd_splitkv_mla_kernel"]["occupancy_percent"] == pytest.approx(12.4, abs=0.1)
+    (attention,) = (row for name, row in found.items() if "flash_fwd_splitkv_mla_k" in name)
+    assert attention["occupancy_percent"] == pytest.approx(12.4, abs=0.1)
     one_wave = found["kn_get_mla_metadata"]
     assert (one_wave["verdict"], one_wave["l2_channel_imbalance"]) == ("too little work", None)
     profile = rp.scan(folder)

@@ -126,7 +126,9 @@ def residence_rates(kernel: Kernel, agent: Agent, family: Family) -> dict[str, f
 
 
 def _arithmetic(kernel: Kernel, agent: Agent, family: Family) -> dict[str, float]:
-    matrix_peak = max((entry["per_clock"].get("matrix_fp16", 0) for entry in family.rates), default=0)
+    matrix_peak = max(
+        (entry["per_clock"].get("matrix_fp16", 0) for entry in family.rates), default=0
+    )
     issue = agent["simd_per_cu"] / family.wave_cycle_step  # What a busy CU issues in a cycle.
     # One matrix instruction is 32 x 32 x 8 multiply-adds.
     matrix_instructions = kernel.matrix * matrix_peak / 16_384
