@@ -7,7 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from rocprof_pipeline.analysis.panels.aggregating import Groups
-from rocprof_pipeline.analysis.panels.files import PanelFiles, Release, release_of
+from rocprof_pipeline.analysis.panels.files import PanelFiles
 from rocprof_pipeline.analysis.panels.machine import Machine
 from rocprof_pipeline.analysis.panels.multiplexing import Filled, counter_sets
 from rocprof_pipeline.analysis.panels.readings import (
@@ -38,9 +38,8 @@ def capture_panels(
     for machine, launches in _by_machine(capture, _launches(capture, dispatches)):
         per = normalization.replace("_", " ")
         cells = files.cells(machine.architecture, dict(machine.stated), per)
-        release = release_of(cells)
-        readings = _readings(scope, dispatches, launches["launch_key"], release)
-        table = PanelTable(cells, release, machine, readings, normalization)
+        readings = _readings(scope, dispatches, launches["launch_key"])
+        table = PanelTable(cells, machine, readings, normalization)
         groups = launches.group_by("group", maintain_order=True).agg(
             pl.len(), pl.first("key"), kernels=pl.n_unique("kernel_key")
         )
@@ -76,13 +75,9 @@ def _dispatches(scope: Scope, by: Sequence[str]) -> pl.DataFrame:
     )
 
 
-def _readings(
-    scope: Scope, dispatches: pl.DataFrame, launches: pl.Series, release: Release
-) -> Readings:
-    capture, stored, own = scope.capture, pl.col("stored_duration_ns"), pl.col("duration_ns")
-    # A long table stores the median over its passes, which only 3.3 uses. A wide one has fractions.
-    first_row = ((stored - own).abs() > 1) & (release > Release.V3_3)
-    duration = pl.when(first_row).then(own).otherwise(pl.coalesce(stored, own)).alias("duration_ns")
+def _readings(scope: Scope, dispatches: pl.DataFrame, launches: pl.Series) -> Readings:
+    capture = scope.capture
+    duration = pl.coalesce("stored_duration_ns", "duration_ns").alias("duration_ns")
     if stated(capture, "wide_passes"):  # Joining them takes the mean of their times.
         duration = duration.mean().over("launch_key")
     if is_workload(capture) and scope.fact("passes") == 1:
@@ -97,6 +92,11 @@ def _readings(
 def _launches(capture: Capture, dispatches: pl.DataFrame) -> pl.DataFrame:
     """A row a launch, by `group`, which numbers the keys in the order of their first launch."""
     in_level_file = pl.col("pass_id").is_in(list(level_passes(capture).values()))
+    if is_workload(capture) and (counted := {each.pass_id for each in capture.layouts()}):
+        # A pass without counters only times the launches of the others.
+        dispatches = dispatches.filter(
+            pl.col("pass_id").is_in(counted).and_(~in_level_file).any().over("launch_key")
+        )
     return (
         one_for_each_launch(dispatches.filter(~in_level_file))
         .with_columns(group=pl.min("launch_key").over("key"))

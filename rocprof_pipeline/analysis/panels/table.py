@@ -8,7 +8,7 @@ import polars as pl
 from rocprof_pipeline.analysis.panels.aggregating import Groups
 from rocprof_pipeline.analysis.panels.caveats import caveats
 from rocprof_pipeline.analysis.panels.evaluating import evaluate
-from rocprof_pipeline.analysis.panels.files import Cell, Release
+from rocprof_pipeline.analysis.panels.files import Cell, Release, release_of
 from rocprof_pipeline.analysis.panels.machine import Machine
 from rocprof_pipeline.analysis.panels.readings import Readings
 from rocprof_pipeline.analysis.panels.terms import Formula, Terms, blank
@@ -38,15 +38,11 @@ class PanelTable:
     """`diagnostics` is whole once `frame` has been called."""
 
     def __init__(
-        self,
-        cells: list[Cell],
-        release: Release,
-        machine: Machine,
-        readings: Readings,
-        normalization: str,
+        self, cells: list[Cell], machine: Machine, readings: Readings, normalization: str
     ) -> None:
         self.diagnostics: list[Diagnostic] = []
-        self._cells, self._release = cells, release
+        release = self._release = release_of(cells)
+        self._cells = cells
         self._machine, self._readings = machine, readings
         self._terms = Terms(machine.variables(release), normalization, release, readings.find)
         self._formulas = [self._formula(cell) for cell in cells]
