@@ -51,17 +51,20 @@ class Counters:
         )
 
     def _has_counters(self, connection: Connection) -> bool:
-        """The first row tells, as a rule. Where no counter is listed, only the first are tried."""
+        """The first row tells, as a rule. All are tried only where counters are listed."""
         tables = self._traces.tables
-        listed = self._listed(replace(connection, doubts=[])).filter(_IS_COUNTER)
-        limit = -1 if listed.height else PROBE_ROWS
         rows = f"SELECT event_id FROM {tables['pmc_event']} WHERE {self._events.totals}"
         other = f"EXISTS ({other_events(tables)} AND e.id = p.event_id)"
+
+        def any_among(limit: int) -> bool:
+            sql = f"SELECT 1 FROM ({rows} LIMIT {limit}) p WHERE NOT {other} LIMIT 1"
+            return bool(connection.query(sql).height)
+
+        def any_listed() -> bool:
+            return bool(self._listed(replace(connection, doubts=[])).filter(_IS_COUNTER).height)
+
         with suppress(SourceError):  # Damage is reported where it costs something.
-            found = connection.query(
-                f"SELECT 1 FROM ({rows} LIMIT {limit}) p WHERE NOT {other} LIMIT 1"
-            )
-            return bool(found.height)
+            return any_among(PROBE_ROWS) or (any_listed() and any_among(-1))
         return True
 
     def _has_surplus(self, connection: Connection, head: Chunk) -> bool:
