@@ -15,7 +15,7 @@ from rocprof_pipeline.assembly.dispatches import DispatchRows, merged
 from rocprof_pipeline.assembly.kernels import Kernel, launched
 from rocprof_pipeline.assembly.keys import HUGE_ID, REPLAY_SHIFT, Keys, first_key
 from rocprof_pipeline.assembly.placement import Placement, Placer
-from rocprof_pipeline.assembly.ranges import nested
+from rocprof_pipeline.assembly.ranges import Tree, nested
 from rocprof_pipeline.assembly.reading import Reading
 from rocprof_pipeline.assembly.sections import SectionReader
 from rocprof_pipeline.assembly.vocabulary import Vocabulary
@@ -90,7 +90,8 @@ class OpenProcess:
     def rows(self, table: str, columns: Collection[str]) -> Iterator[pl.DataFrame]:
         """The rows of `api_calls`, `memory_copies` or `ranges`, with those `columns` it states."""
         if table == "ranges":
-            yield from (held.load(columns) for held in self._ranges)
+            for held in self._ranges:  # Paths can be far larger than all else, and are not held.
+                yield Tree(held.load()).table() if "path" in columns else held.load(columns)
             return
         for reader in self.readers(table):
             yield from (held.load(columns) for held in reader.held(table, once=not self._keep))

@@ -106,7 +106,7 @@ class Tree:
             last = known.gather(own)
             levels.append(levels[-1].gather(outer) + ("/" + last) if levels else last)
             places[rows], done = done + within, done + len(pairs)
-        paths = pl.concat(levels)
+        paths = pl.concat(levels, rechunk=True)  # Gathering from several chunks copies the text.
         if self.ranges["name"].has_nulls():
             paths = paths.scatter(np.unique(places[self.ranges["name"].is_null()]), None)
         return paths, places
@@ -119,9 +119,9 @@ class Tree:
 
 
 def nested(stated: pl.DataFrame) -> tuple[pl.DataFrame, int]:
-    """The table of one process's ranges, and how many of them lay deeper than `MAX_DEPTH`."""
+    """One process's ranges without their paths, and how many lay deeper than `MAX_DEPTH`."""
     tree = Tree(conform(stated, STATED["ranges"]).with_columns(process_key=0))
-    return tree.table().drop("process_key"), int(tree.too_deep.sum())
+    return tree.table(with_paths=False), int(tree.too_deep.sum())
 
 
 def nested_anew(

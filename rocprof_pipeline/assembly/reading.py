@@ -109,7 +109,8 @@ class Reading:
         elif item.table == "dispatches":
             self.dispatches.add(item.frame)
         elif item.table in self.described:
-            self.described[item.table].append(item.frame)
+            # A copy: a few names would keep the text of their whole batch in memory.
+            self.described[item.table].append(pl.DataFrame(item.frame.to_arrow()))
         else:
             budget = math.inf if passing == item.table else self._budget
             self._held.setdefault(item.table, []).append(HeldFrame(item.frame, budget))

@@ -65,13 +65,14 @@ def open_profile(
     where: Where = None,
     keep: bool = False,
     group: GroupOption = None,
+    divide_by_zero: str = "null",
 ) -> "Profile":
     """`keep` is for a command that reads the same samples, calls or ranges more than once."""
     from rocprof_pipeline.cli.conditions import condition_of
     from rocprof_pipeline.profile.opening import opened, options_of
 
     conditions = [condition_of(text) for text in where or ()]
-    profile = opened(sources, options_of(definitions, strict, "zero"), agent, group, keep)
+    profile = opened(sources, options_of(definitions, strict, divide_by_zero), agent, group, keep)
     return profile.filter(*conditions) if conditions else profile
 
 

@@ -59,8 +59,10 @@ def _slices(timeline: Timeline) -> pl.DataFrame:
             track=track,
         )
 
-    gpus = timeline.agents.select("agent_id", "gpu_index")
-    dispatches = timeline.dispatches.join(gpus, on="agent_id", how="left", maintain_order="left")
+    # A join would copy the kernel's name for each launch.
+    gpus = dict(timeline.agents.select("agent_id", "gpu_index").collect().iter_rows())
+    index = pl.col("agent_id").replace_strict(gpus, default=None, return_dtype=pl.Int64)
+    dispatches = timeline.dispatches.with_columns(gpu_index=index)
     gpu = pl.coalesce(pl.format("GPU {}", "gpu_index"), pl.format("Agent {}", "agent_id"))
     queue = pl.concat_str(gpu, pl.format(", queue {}", "queue_id"), ignore_nulls=True)
     thread = pl.format("Thread {}", "thread_id").fill_null("Thread")
@@ -75,7 +77,8 @@ def _slices(timeline: Timeline) -> pl.DataFrame:
     placed = []
     for parts, nest in ((host, True), (device, False)):
         order = ["process_key", "track", "start_ns", -pl.col("end_ns")]
-        rows = pl.concat(parts).sort(order, maintain_order=True).collect()
+        # The streaming engine's sort would copy them too.
+        rows = pl.concat(parts).collect().sort(order, maintain_order=True)
         tracks = pl.struct("process_key", "track").rle_id().cast(pl.Int64)
         columns = rows.select(tracks, "start_ns", "end_ns")
         placed.append(rows.with_columns(lane=lanes(*(c.to_numpy() for c in columns), nest)))
