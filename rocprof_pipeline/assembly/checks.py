@@ -95,18 +95,18 @@ def zero_counters(name: str, processes: Sequence[OpenProcess]) -> Iterator[Diagn
         for (source_id, _, _), tally in reading.survey.tallies.items():
             dispatches[process.agent_id(source_id), process] += tally.dispatches
     for agent_id, censuses in by_gpu.items():
+        names: dict[str, set[str]] = defaultdict(set)
+        counts: Counter[str] = Counter()
         for process, census in censuses.items():
-            agent = process.agents.agent(agent_id)
-            if not (zero := plausibility.false_zeros(agent, census, censuses.values())):
-                continue
-            gpu = f"agent {agent_id}" if len(by_gpu) > 1 else "the GPU"
-            names = f"{plausibility.listed(zero)} read 0 in every dispatch"
-            code, message = (
-                ("counters_read_zero", f"{names} on {gpu}, which cannot be true")
-                if census.is_awake(agent)
-                else ("all_counters_zero", f"{gpu} did not count, although kernels ran: {names}")
+            zero = plausibility.false_zeros(
+                process.agents.agent(agent_id), census, censuses.values()
             )
-            yield Diagnostic(code, name, message, dispatches[agent_id, process])
+            for counter, code in zero.items():
+                names[code].add(counter)
+            counts.update(dict.fromkeys(zero.values(), dispatches[agent_id, process]))
+        gpu = f"agent {agent_id}" if len(by_gpu) > 1 else "the GPU"
+        for code, count in counts.items():
+            yield Diagnostic(code, name, plausibility.zero_reason(code, names[code], gpu), count)
 
 
 def _miscounted_waves(process: OpenProcess) -> list[Diagnostic]:

@@ -48,7 +48,7 @@ _COUNT_IN_ANY_POWER_STATE = _names(
     r"(GRBM|CP[CF])_\w+|SQ_(WAVES|CYCLES|BUSY_CYCLES)|Wavefronts|GPU_UTIL|GPUBusy"
 )
 _TCP_REQUESTS = _names(r"TCP_REQ")
-_LEVEL, _ACCUMULATOR = "SQ_LEVEL_WAVES", "SQ_ACCUM_PREV_HIRES"
+_CHAINED = {"SQ_LEVEL_WAVES", "SQ_ACCUM_PREV_HIRES"}
 
 
 @dataclass
@@ -75,43 +75,55 @@ class Census:
             return bool(self.counting)
         return not all(map(_COUNT_IN_ANY_POWER_STATE.fullmatch, self.counting))
 
-    def impossible(self, agent: Agent, wary: bool = False) -> set[str]:
-        """The zeros that are wrong even on a GPU that counts.
-
-        With `wary`, also those that would be if other counters turned out to be 0.
-        """
+    def impossible(self) -> set[str]:
+        """The zeros that are wrong even on a GPU that counts."""
         zero = self.zero
         found = set(filter(_NEVER_ZERO.fullmatch, zero))
         # rocprofv3 does not chain the accumulator to the counter before it, as rocprof v1 did.
         levels = {name for name in self.collected if "LEVEL" in name}
-        if wary or (levels == {_LEVEL} and zero >= {_LEVEL, _ACCUMULATOR}):
-            found |= zero & {_LEVEL, _ACCUMULATOR}
-        is_prone = gpus.has_fault(agent.architecture, gpus.TCP_REQUESTS_READ_ZERO)
-        if is_prone and (wary or any(map(_TCP_REQUESTS.fullmatch, zero))):
-            found |= {name for name in zero if name.startswith("TCP_")}
-        return found
+        return found | _CHAINED if levels < _CHAINED <= zero else found
+
+    def clears(self, agent: Agent, names: set[str]) -> bool:
+        """Whether those of `names` that are 0 so far may be, whatever else is read."""
+        zero = names & self.zero
+        suspects = self.impossible() | _CHAINED | _prone_to_zero(agent, zero)
+        return not zero or (self.is_awake(agent) and zero.isdisjoint(suspects))
 
 
-def false_zeros(agent: Agent, own: Census, all_on_gpu: Collection[Census]) -> set[str]:
-    """The counters of `own` that read 0 only because they did not count.
+def _prone_to_zero(agent: Agent, names: set[str]) -> set[str]:
+    is_prone = gpus.has_fault(agent.architecture, gpus.TCP_REQUESTS_READ_ZERO)
+    return {name for name in names if is_prone and name.startswith("TCP_")}
+
+
+def false_zeros(agent: Agent, own: Census, all_on_gpu: Collection[Census]) -> dict[str, str]:
+    """The counters of `own` that read 0 only because they did not count, with the code of why.
 
     One pass may rightly hold nothing but rare events, so the GPU's other processes have a say.
     """
-    impossible = own.impossible(agent)
-    if own.is_awake(agent):
-        return impossible
-    if impossible:
-        return own.zero
-    if any(census.is_awake(agent) for census in all_on_gpu):
-        return set()
+    zero = set().union(*(census.zero for census in all_on_gpu))
     telling = [_NEVER_ZERO, _USUAL]
     if gpus.has_fault(agent.architecture, gpus.ZERO_IN_DEFAULT_POWER_STATE):
         telling.append(_WRITES)
-    zero = set().union(*(census.zero for census in all_on_gpu))
-    return own.zero if any(rule.fullmatch(name) for rule in telling for name in zero) else set()
+    none_counted = not any(census.is_awake(agent) for census in all_on_gpu) and any(
+        rule.fullmatch(name) for rule in telling for name in zero
+    )
+    if none_counted or (own.impossible() and not own.is_awake(agent)):
+        return dict.fromkeys(own.zero, "all_counters_zero")
+    stuck = _prone_to_zero(agent, own.zero) if any(map(_TCP_REQUESTS.fullmatch, zero)) else ()
+    found = dict.fromkeys(stuck, "block_reads_zero")
+    return found | dict.fromkeys(own.impossible(), "counters_read_zero")
 
 
-def listed(names: Iterable[str], most: int = 8) -> str:
+def zero_reason(code: str, names: Iterable[str], gpu: str = "the GPU") -> str:
+    seen = f"{_listed(names)} read 0 in every dispatch on {gpu}"
+    return {
+        "all_counters_zero": f"nothing was counted, although kernels ran: {seen}",
+        "counters_read_zero": f"{seen}, which cannot be true",
+        "block_reads_zero": f"{seen}, a known fault of its kind",
+    }[code]
+
+
+def _listed(names: Iterable[str], most: int = 8) -> str:
     ordered = sorted(names)
     more = f" and {len(ordered) - most:,} more" if len(ordered) > most else ""
     return ", ".join(ordered[:most]) + more

@@ -151,13 +151,11 @@ class Inspection:
         if names <= census.counting:
             return frozenset()
         census.add(block)
-        while names & census.zero and not (
-            census.is_awake(agent) and names.isdisjoint(census.impossible(agent, wary=True))
-        ):
+        while not census.clears(agent, names):
             self._uncounted = self._uncounted or self._scope.capture.blocks()
             if (other := next(self._uncounted, None)) is None:
                 zero = plausibility.false_zeros(agent, census, on_gpu.values())
-                return frozenset((name, _zero(name, census, catalog)) for name in zero & names)
+                return frozenset((name, _zero(name, zero[name])) for name in names & zero.keys())
             self._censuses[other.agent_id][int(other.dispatches[0]) >> PROCESS_SHIFT].add(other)
         return frozenset()
 
@@ -200,10 +198,8 @@ def _cause(note: Diagnostic, span: Span) -> Iterator[Spoilt]:
         yield Spoilt(note.code, note.message, stated.get("kept", ""))
 
 
-def _zero(name: str, census: Census, catalog: Catalog) -> Spoilt:
-    if census.is_awake(catalog.agent):
-        return Spoilt("counters_read_zero", f"{name} read 0, which cannot be true", AS_DIVISOR)
-    return Spoilt("all_counters_zero", "the GPU did not count, although kernels ran", AS_DIVISOR)
+def _zero(name: str, code: str) -> Spoilt:
+    return Spoilt(code, plausibility.zero_reason(code, [name]), AS_DIVISOR)
 
 
 def _behind(name: str, catalog: Catalog) -> list[str]:

@@ -221,7 +221,9 @@ def test_a_real_gfx1151_counts_its_waves_but_no_tcp_request(shared):
     profile = rp.scan(shared / "recent" / "captures" / "gfx1151-merged-workload")
     assert column(profile, "SQ_WAVES_sum") == approx([32_768] * 3, rel=0.02)
     assert column(profile, "TCP_REQ_sum") == [None] * 3
-    assert list(warned(profile)) == ["counters_read_zero"]
+    assert column(profile, "TCP_REQ_READ_sum") == [None] * 3
+    assert warned(profile) == {}
+    assert "a known fault" in profile.explain("TCP_REQ_sum")
 
 
 def test_cycles_that_outlast_their_dispatch_void_the_clock_alone(shared, opened):
