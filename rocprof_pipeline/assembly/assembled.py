@@ -141,11 +141,12 @@ class FileCapture(Capture):
         if failures and not any(reading.dispatches.height for reading in readings):
             raise SourceError(failures[0].source, failures[0].message)
 
-    def _unfitness_for_timing(self, pass_id: int) -> tuple[bool, bool, int]:
+    def _unfitness_for_timing(self, pass_id: int) -> tuple[bool, bool, bool, int]:
         """Counting serialises kernels and stretches them, so a pass without it is best."""
         processes = self._passes[pass_id]
         empty = not any(process.readers("dispatches") for process in processes)
-        return empty, any(process.stated.counted for process in processes), pass_id
+        untimed = all(process.stated.start_ns is None for process in processes)
+        return empty, untimed, any(process.stated.counted for process in processes), pass_id
 
     def _matched(self) -> Launches | None:
         with self._matching:

@@ -1,20 +1,25 @@
 """From sources to captures: list the files, look at each folder, group the processes."""
 
+import glob
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from posixpath import abspath, basename, isfile, join, normpath
 
 from rocprof_pipeline.assembly.agents import AgentSource, Supplied
 from rocprof_pipeline.assembly.assembled import FileCapture
-from rocprof_pipeline.assembly.facts import Facts, first_kernels
+from rocprof_pipeline.assembly.facts import Facts, peek
 from rocprof_pipeline.assembly.forms import look
 from rocprof_pipeline.assembly.grouping import Group, Run, check_group, runs
 from rocprof_pipeline.readers.files import SourceFile
+from rocprof_pipeline.readers.formats.unread import is_package
 from rocprof_pipeline.readers.locations import (
     Listing,
     Source,
     beside,
     each_source,
     listing,
+    parent_of,
     printable,
     shown,
 )
@@ -55,10 +60,8 @@ def find(
     if not processes and not listed.lakes:
         raise _nothing_found(sources, listed, strays)
     facts = [Facts.of(process) for process in processes]
-    found = runs(facts, lambda index: first_kernels(processes[index]), group)
+    found = runs(facts, lambda index, question: peek(processes[index], question), group)
     captures = {capture_of(run, processes, agent=supplied, keep=keep): run for run in found}
-    for copy in _copies(captures) if group is None else ():
-        del captures[copy]
     if len(captures) == 1 and not listed.lakes:
         next(iter(captures)).alone = True
     return Found(list(captures), _hand_out(strays, listed, captures), listed.lakes)
@@ -73,10 +76,11 @@ def capture_of(
 ) -> FileCapture:
     """The capture of `run`, whose members index `processes`."""
     placed = [
-        replace(processes[m.index], host=m.place.host, rank=m.facts.rank, pass_id=m.pass_id)
+        replace(processes[m.index], host=m.place.host, rank=m.place.rank, pass_id=m.pass_id)
         for m in run.members
     ]
     capture = FileCapture(run.name, placed, agent=agent, keep=keep)
+    capture.notes += run.repeats
     capture.root = run.members[0].place.root
     if any(member.place.host != member.facts.host for member in run.members):
         message = "its files state no host, so the names of their folders are taken as hosts"
@@ -85,37 +89,51 @@ def capture_of(
 
 
 def add_companions(listed: Listing) -> None:
-    """A CSV that is named on its own, or by a glob, still needs the file with its GPUs."""
+    """Adds what the listed files need: a package's databases, and the file with a CSV's GPUs."""
     for file in list(listed.files.values()):
+        if (file.basename == "index.yaml" or file.path in listed.named) and _is_package(file):
+            _add_packaged(listed, replace(file))
         name = PROFILER_NAME.fullmatch(file.basename)
         if not name or name["kind"].startswith("results"):
             continue
-        basename = file.basename.removesuffix(name["kind"]) + "agent_info.csv"
-        if "pmc_perf" in file.basename:
-            basename = "sysinfo.csv"
-        folder = file.path.rpartition("/")[0]
-        spellings = [basename + suffix for suffix in ("", ".gz", ".zst")]
-        if not any(f"{folder}/{spelling}" in listed.files for spelling in spellings):
+        wanted = file.basename.removesuffix(name["kind"]) + "agent_info.csv"
+        wanted = "sysinfo.csv" if "pmc_perf" in name["kind"] else wanted
+        spellings = [wanted + suffix for suffix in ("", ".gz", ".zst")]
+        if not any(f"{parent_of(file.path)}/{spelling}" in listed.files for spelling in spellings):
             companions = filter(None, (beside(file, spelling) for spelling in spellings))
             if companion := next(companions, None):
                 listed.add(companion)
 
 
-def _copies(captures: Iterable[FileCapture]) -> list[FileCapture]:
-    """Those with the bytes of an earlier one, which is told so. Only look-alikes are hashed."""
-    alike: dict[object, list[FileCapture]] = {}
-    for capture in captures:
-        lives = tuple((its.pid, its.start_ns, its.end_ns) for its in capture.processes)
-        alike.setdefault((lives, sum(file.size for file in capture.files)), []).append(capture)
-    originals: dict[str, FileCapture] = {}
-    copies = []
-    for capture in (capture for its in alike.values() if len(its) > 1 for capture in its):
-        original = originals.setdefault(capture.capture_id(), capture)
-        if original is not capture:
-            message = "it is a copy, byte for byte, of a run that is read"
-            original.notes.append(Diagnostic("file_not_read", capture.name, message))
-            copies.append(capture)
-    return copies
+def _is_package(file: SourceFile) -> bool:
+    with suppress(SourceError):  # What cannot be opened is reported when its folder is looked at.
+        return file.basename.endswith((".yaml", ".yml")) and is_package(replace(file))
+    return False
+
+
+def _add_packaged(listed: Listing, index: SourceFile) -> None:
+    """`rocpd package` lists its databases from the folder of its index. They may lie anywhere."""
+    from rocprof_pipeline.metrics.documents import Table, load_document
+
+    try:
+        package = load_document(index.local()).field("rocprofiler-sdk", Table).field("rocpd", Table)
+        one = isinstance(package.get("files"), str)
+        entries = [package["files"]] if one else package.list_of("files", str)
+    except SourceError as error:
+        listed.diagnostics.append(Diagnostic("unreadable_file", index.name, error.cause))
+        return
+    for entry in entries:
+        name, path = (normpath(join(parent_of(its), entry)) for its in (index.name, index.path))
+        if index.filesystem is None and "*" in entry:
+            matches = glob.glob(join(glob.escape(parent_of(index.name)), entry))  # noqa: PTH207
+            files = [SourceFile.at(abspath(its)) for its in matches if isfile(its)]
+        else:
+            files = [*filter(None, [beside(replace(index, name=name, path=path), basename(path))])]
+        if not files:
+            message = f"it is listed in {index.name}, and is not there"
+            listed.diagnostics.append(Diagnostic("missing_database", printable(name), message))
+        for file in files:
+            listed.files.setdefault(file.path, file)
 
 
 def _hand_out(
@@ -129,7 +147,7 @@ def _hand_out(
         if path in listed.named and stray.code == "unknown_file":
             rest.append(replace(stray, code="unreadable_file"))
             continue
-        if stray.severity == "info" and alone:
+        if alone and (stray.severity == "info" or stray.code == "missing_database"):
             alone.notes.append(stray)
             continue
         lost = path and stray.severity == "data_loss"

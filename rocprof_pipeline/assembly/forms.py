@@ -1,13 +1,15 @@
-"""One run written in several formats counts once, from its richest form that is sound."""
+"""The processes of one folder. Of the formats under one output name, the best is read."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from rocprof_pipeline.readers.files import SourceFile
-from rocprof_pipeline.readers.locations import printable
 from rocprof_pipeline.readers.records import Process
-from rocprof_pipeline.readers.registry import PROFILER_NAME, processes_in
+from rocprof_pipeline.readers.registry import PROFILER_NAME, formats, processes_in
 from rocprof_pipeline.tables.diagnostics import Diagnostic
+
+# Whether a form has records, is sound and has counters, and the richness of its format.
+Merit = tuple[bool, bool, bool, int]
 
 
 @dataclass
@@ -20,15 +22,15 @@ class Look:
 
 def look(files: list[SourceFile]) -> Look:
     """A quick look at the files of one folder. A bad file costs only itself."""
-    forms: dict[str, list[tuple[Process, int]]] = {}
+    forms: dict[str, list[Process]] = {}
     strays: list[Diagnostic] = []
     for found in processes_in(files):
         if isinstance(found, Diagnostic):
             strays.append(found)
         else:
-            forms.setdefault(found[0].prefix, []).append(found)
+            forms.setdefault(found.prefix, []).append(found)
     chosen = {prefix: _best_forms(rivals) for prefix, rivals in forms.items()}
-    seen = Look(_without_copies(process for its in chosen.values() for process in its))
+    seen = Look([process for its in chosen.values() for process in its])
     basenames = {file.name: file.basename for file in files}
     for stray in strays:
         name = PROFILER_NAME.fullmatch(basenames.get(stray.source, ""))
@@ -46,13 +48,14 @@ def is_lossy(diagnostics: Iterable[Diagnostic]) -> bool:
     return any(diagnostic.severity == "data_loss" for diagnostic in diagnostics)
 
 
-def _best_forms(rivals: list[tuple[Process, int]]) -> list[Process]:
-    def merit(rival: tuple[Process, int]) -> tuple[bool, bool, bool, int]:
-        process, richness = rival
-        return bool(process.sections), not is_lossy(process.diagnostics), process.counted, richness
+def merit_of(process: Process) -> Merit:
+    richness = next((its.richness for its in formats() if its.name == process.format), 0)
+    return bool(process.sections), not is_lossy(process.diagnostics), process.counted, richness
 
+
+def _best_forms(rivals: list[Process]) -> list[Process]:
     best: list[Process] = []
-    for process, _ in sorted(rivals, key=merit, reverse=True):
+    for process in sorted(rivals, key=merit_of, reverse=True):
         twin = next((other for other in best if _are_one_process(process, other)), None)
         if twin is None:
             best.append(process)
@@ -66,32 +69,13 @@ def _best_forms(rivals: list[tuple[Process, int]]) -> list[Process]:
     return best
 
 
-def _without_copies(processes: Iterable[Process]) -> list[Process]:
-    """`7_results (1).db` and `7_results.db.bak` overlap their original, but are not its ranks."""
-    kept: dict[object, list[Process]] = {}
-    for process in sorted(processes, key=lambda process: len(process.prefix)):
-        life = (process.pid, process.start_ns, process.end_ns)
-        alike = kept.setdefault(process if None in life else (process.host, life), [])
-        original = next((other for other in alike if _is_named_after(process, other)), None)
-        if original is None:
-            alike.append(process)
-        else:
-            message = f"it is a copy of {printable(original.files[0].basename)}"
-            original.diagnostics.append(Diagnostic("file_not_read", process.files[0].name, message))
-    return [process for alike in kept.values() for process in alike]
-
-
-def _is_named_after(copy: Process, original: Process) -> bool:
-    return copy.prefix != original.prefix and original.prefix in copy.prefix
-
-
 def _are_one_process(one: Process, other: Process) -> bool:
     """A reader tells its own processes apart. Across formats, only a later run reuses a prefix."""
     if one.format == other.format:
         mine, theirs = one.files[0], other.files[0]
         return mine != theirs and mine.basename == theirs.basename and one.pid == other.pid
-    if one.pid is None or other.pid is None or one.pid == other.pid:
-        return True
+    if one.guid and other.guid:
+        return one.guid == other.guid
     starts = [p.start_ns for p in (one, other) if p.start_ns is not None]
     ends = [p.end_ns for p in (one, other) if p.end_ns is not None]
     return len(starts + ends) < 4 or max(starts) <= min(ends)

@@ -1,7 +1,9 @@
 """Which dispatches of different passes are executions of one launch."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterator, Sequence
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -15,10 +17,65 @@ from rocprof_pipeline.assembly.rows import GRID_COLUMNS, grid_sizes
 # The counter file multiplies the grid in 32 bits, and the trace does not.
 _GRID_MODULUS = 1 << 32
 _KIND = ("lane", "kernel", "grid")
+# What the seats of one lane have in common, the best evidence first.
+_LIKENESSES = (
+    attrgetter("rank", "kernels", "agent_id"),
+    attrgetter("rank", "kernels"),
+    attrgetter("rank", "agent_id"),
+    attrgetter("rank"),
+)
+
+
+class _Seat(NamedTuple):
+    """One process on one GPU, in one pass."""
+
+    process: int
+    agent_id: int
+    rank: int | None
+    gpu_kind: Hashable
+    kernels: frozenset[str | None]
+
+
+def _seats_of(process: OpenProcess, ranked: bool) -> Iterator[_Seat]:
+    kernels = frozenset(kernel.get("kernel_name") for kernel in process.kernels.values())
+    for agent_id in process.used_agents():
+        gpu = process.agents.rows[agent_id]
+        rank, kind = process.stated.rank if ranked else None, gpu["architecture"]
+        yield _Seat(process.key, agent_id, rank, kind and (kind, gpu.get("simd_count")), kernels)
+
+
+def _lanes_of(seats: list[_Seat], lanes: list[_Seat]) -> dict[tuple[int, int], int]:
+    """For each seat of a pass, which of `lanes` did the same work. Others are added to `lanes`.
+
+    A scheduler may move a pass to other hosts or GPUs, which then take the place of the earlier
+    ones in order. Seats that nothing else tells apart are paired in the order of their pids.
+    """
+    before, now = ({seat.agent_id for seat in its} for its in (lanes, seats))
+    moved = dict(zip(sorted(now), sorted(before), strict=True)) if len(now) == len(before) else {}
+    placed = [seat._replace(agent_id=moved.get(seat.agent_id, seat.agent_id)) for seat in seats]
+    found: dict[int, int] = {}
+    for shared in _LIKENESSES:
+        free: dict[Hashable, deque[int]] = defaultdict(deque)
+        for lane in sorted(set(range(len(lanes))) - set(found.values())):
+            free[shared(lanes[lane])].append(lane)
+        for at, seat in enumerate(placed):
+            waiting = free[shared(seat)]
+            if at not in found and waiting and _are_alike(seat, lanes[waiting[0]]):
+                found[at] = waiting.popleft()
+    for at, seat in enumerate(seats):
+        if at not in found:
+            found[at] = len(lanes)
+            lanes.append(seat)
+    return {(seat.process, seat.agent_id): found[at] for at, seat in enumerate(seats)}
+
+
+def _are_alike(one: _Seat, other: _Seat) -> bool:
+    """Counters of different kinds of GPU must not meet in one formula."""
+    return len({one.gpu_kind, other.gpu_kind} - {None}) < 2
 
 
 class Launches:
-    """A launch is the n-th dispatch of a kernel and a grid, within a rank and a GPU.
+    """A launch is the n-th dispatch of a kernel and a grid, within a lane: a rank on a GPU.
 
     Its key is the `dispatch_key` of the first pass that has it. `unmatched` counts the
     dispatches whose launch some pass lacks.
@@ -26,6 +83,7 @@ class Launches:
 
     def __init__(self, passes: Sequence[Sequence[OpenProcess]]) -> None:
         self._numbers: dict[object, int] = {}
+        self._lanes: list[_Seat] = []
         self._kinds = pl.DataFrame(schema=dict.fromkeys((*_KIND, "kind"), pl.Int64))
         # A code is a kind and an occurrence. These three are sorted by code.
         self._codes, self._keys = np.empty(0, np.int64), np.empty(0, np.int64)
@@ -49,16 +107,12 @@ class Launches:
         return launch_keys
 
     def _match_pass(self, processes: Sequence[OpenProcess], ranked: bool) -> None:
-        turns: Counter[tuple[int | None, int]] = Counter()
+        seats = [seat for process in processes for seat in _seats_of(process, ranked)]
+        lanes = _lanes_of(seats, self._lanes)
         codes, keys = [self._codes], [self._keys]
         for process in processes:
-            # Without ranks, the processes that share a GPU are told apart by their order.
-            seats = [
-                (process.stated.rank if ranked else None, gpu) for gpu in process.used_agents()
-            ]
-            lanes = {seat[1]: self._number((seat, turns[seat])) for seat in seats}
-            turns.update(seats)
-            for own_keys, own_codes in self._coded(process, lanes):
+            own_lanes = {gpu: lanes[process.key, gpu] for gpu in process.used_agents()}
+            for own_keys, own_codes in self._coded(process, own_lanes):
                 new = ~self._match(process, own_keys, own_codes)
                 codes.append(own_codes[new])
                 keys.append(own_keys[new])

@@ -24,7 +24,7 @@ class SeenProcess(msgspec.Struct):
     facts: Facts
     files: list[str]
     others: list[str]
-    kernels: list[str] | None = None
+    peeked: dict[str, list[str]] = {}
 
 
 class SeenFolder(msgspec.Struct):

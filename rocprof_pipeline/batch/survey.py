@@ -9,7 +9,7 @@ from itertools import product
 from rocprof_pipeline.assembly.agents import AgentSource
 from rocprof_pipeline.assembly.assembled import FileCapture
 from rocprof_pipeline.assembly.discovery import capture_of
-from rocprof_pipeline.assembly.facts import Facts, first_kernels
+from rocprof_pipeline.assembly.facts import Facts, Question, peek
 from rocprof_pipeline.assembly.forms import is_lossy, look
 from rocprof_pipeline.assembly.grouping import Group, Run, runs
 from rocprof_pipeline.batch.executors import Work
@@ -104,9 +104,11 @@ class Survey:
 
     def runs(self, group: Group) -> list[FoundRun]:
         facts = [process.facts for process in self._processes]
-        found = [self._found(run) for run in runs(facts, self._kernels, group)]
+        found = [self._found(run) for run in runs(facts, self._peek, group)]
         for stray in self.strays:
-            if stray.severity == "data_loss" and stray.source in self._files:
+            if stray.code == "missing_database" and len(found) == 1:
+                found[0].losses.append(stray)
+            elif stray.severity == "data_loss" and stray.source in self._files:
                 owners = [f for f in found if f.run.is_near(self._files[stray.source].path)]
                 if len(owners) == 1:
                     owners[0].losses.append(stray)
@@ -116,10 +118,15 @@ class Survey:
         return found
 
     def _addressed(self) -> Iterator[Address]:
+        """A pass of a workload is what it is only beside the other files of that workload."""
+        needed: dict[object, set[str]] = {}
+        for index, process in enumerate(self._processes):
+            names = needed.setdefault(process.facts.run or index, set())
+            names.update(process.files, process.others)
         earlier: Counter[str] = Counter()
-        for process in self._processes:
+        for index, process in enumerate(self._processes):
             main = process.files[0]
-            files = tuple(self._files[name] for name in sorted({*process.files, *process.others}))
+            files = tuple(self._files[name] for name in sorted(needed[process.facts.run or index]))
             yield Address(files, main, earlier[main])
             earlier[main] += 1
 
@@ -129,18 +136,18 @@ class Survey:
         addresses = {index: self._addresses[index] for index in indices}
         return FoundRun(run, addresses, [self._files[name] for name in names])
 
-    def _kernels(self, index: int) -> frozenset[str]:
+    def _peek(self, index: int, question: Question) -> frozenset[str]:
         process = self._processes[index]
-        if process.kernels is None:
-            [(_, kernels)] = Work(self._work.executor).outcomes(
-                _kernels_of, [self._addresses[index]]
-            )
-            if isinstance(kernels, Unavailable):
-                raise kernels  # Which processes make a run cannot be told.
-            if isinstance(kernels, ProfilerError):
-                return frozenset()  # Its conversion will meet the same fault, and report it.
-            process.kernels = kernels
-        return frozenset(process.kernels)
+        if question not in process.peeked:
+            asked = self._addresses[index], question
+            [(_, answers)] = Work(self._work.executor).outcomes(_peek_at, [asked])
+            if isinstance(answers, Unavailable):
+                raise answers  # Which processes make a run cannot be told.
+            if isinstance(answers, ProfilerError):
+                # Its conversion will meet the same fault, and report it. It equals no other.
+                return frozenset({process.facts.path})
+            process.peeked[question] = answers
+        return frozenset(process.peeked[question])
 
 
 def _look_at(files: tuple[SourceFile, ...]) -> SeenFolder:
@@ -157,8 +164,9 @@ def _look_at(files: tuple[SourceFile, ...]) -> SeenFolder:
     return SeenFolder(processes, seen.diagnostics, sound=not is_lossy(noticed))
 
 
-def _kernels_of(address: Address) -> list[str]:
-    return sorted(map(digest, first_kernels(address.among(look(_fresh(address.files)).processes))))
+def _peek_at(asked: tuple[Address, Question]) -> list[str]:
+    address, question = asked
+    return sorted(map(digest, peek(address.among(look(_fresh(address.files)).processes), question)))
 
 
 def _fresh(files: Iterable[SourceFile]) -> list[SourceFile]:

@@ -29,8 +29,8 @@ def formats() -> list[Format]:
     return sorted(found, key=lambda format: -format.richness)
 
 
-def processes_in(files: list[SourceFile]) -> Iterator[tuple[Process, int] | Diagnostic]:
-    """The processes of one folder, each with its format's richness, and why files gave none."""
+def processes_in(files: list[SourceFile]) -> Iterator[Process | Diagnostic]:
+    """The processes of one folder, and why files gave none."""
     recognised: dict[Format, list[SourceFile]] = {format: [] for format in formats()}
     for file in files:
         try:
@@ -40,8 +40,7 @@ def processes_in(files: list[SourceFile]) -> Iterator[tuple[Process, int] | Diag
             code = "unreadable_file" if lost else "unknown_file"
             yield Diagnostic(code, file.name, cause_of(error))
     for format, its_files in recognised.items():
-        for found in _look(format, its_files) if its_files else ():
-            yield found if isinstance(found, Diagnostic) else (found, format.richness)
+        yield from _look(format, its_files) if its_files else ()
 
 
 def cause_of(error: Exception) -> str:

@@ -4,7 +4,6 @@ import shutil
 
 import pytest
 
-from rocprof_pipeline.assembly.assembled import FileCapture
 from rocprof_pipeline.assembly.discovery import find
 from rocprof_pipeline.readers import registry
 from rocprof_pipeline.readers.records import Format
@@ -32,18 +31,15 @@ def test_the_id_follows_the_bytes_and_not_the_path(tmp_path):
     assert first == moved != other
 
 
-def test_a_copy_of_a_run_counts_once_and_only_look_alikes_are_hashed(tmp_path, monkeypatch):
+def test_a_copy_of_a_run_counts_once(tmp_path):
     for name in ("a", "backup"):
         write_csv(tmp_path / name)
     write_csv(tmp_path / "edited", kernels=("gemv", "scale"))
     original, _ = find(tmp_path).captures
     assert [(d.severity, d.source) for d in original.diagnostics()] == [
-        ("info", f"{tmp_path}/backup")
+        ("info", f"{tmp_path}/backup/100_counter_collection.csv")
     ]
     assert len(find(tmp_path, group="folder").captures) == 3
-    monkeypatch.delattr(FileCapture, "_capture_id")
-    write_csv(tmp_path / "later", start=2000)
-    assert len(find([tmp_path / "a", tmp_path / "later"]).captures) == 2
 
 
 def test_runs_come_in_natural_order_hidden_and_bracketed_folders_included(tmp_path):

@@ -10,11 +10,14 @@ from tests.assembly.made import column, write_csv
 def at(folder, start=0, end=None, **facts):
     end = start + 10 if end is None and start is not None else end
     path = f"/{folder}/1_results.db"
-    return Facts(path, path, **{"prefix": "1", **facts}, start_ns=start, end_ns=end)
+    return Facts(path, path, **{"prefix": "1", "format": "rocpd", **facts}, start_ns=start, end_ns=end)
 
 
 def grouped(*facts, group=None, kernels=lambda index: frozenset({"gemm"})):
-    return sorted([m.index for m in run.members] for run in runs(facts, kernels, group))
+    def peek(index, question):
+        return kernels(index) if question == "kernels" else frozenset({str(index)})
+
+    return sorted([m.index for m in run.members] for run in runs(facts, peek, group))
 
 
 @pytest.mark.parametrize(
@@ -40,6 +43,14 @@ def grouped(*facts, group=None, kernels=lambda index: frozenset({"gemm"})):
         ),
         ([at("a/x/pmc_1", host="x"), at("a/y/pmc_2", host="y")], [[0, 1]]),
         ([at("a/x", host="x", job_id="7"), at("a/y", host="y", job_id="8")], [[0], [1]]),
+        ([at("a", job_id="7", rank=0), at("a", 10**9, job_id="7", rank=0)], [[0], [1]]),
+        ([at("a", job_id="7", rank=0), at("b/c", job_id="7", rank=1)], [[0, 1]]),
+        ([at("a", job_id="7", rank=0), at("b", job_id="8", rank=1)], [[0], [1]]),
+        ([at("a/pmc_1", host="x", job_id="7"), at("a/pmc_2", host="y", job_id="8")], [[0, 1]]),
+        (
+            [at(f"a/pmc_{n}", host=h, job_id=j) for n, h, j in ("1x7", "2y7", "1y8", "2x8")],
+            [[0, 1], [2, 3]],
+        ),
         ([at("a/x", host="x", rank=0), at("a/y", host="y", rank=0)], [[0], [1]]),
         (
             [at("a/x", 0, host="x"), at("a/x", 99, host="x"), at("a/y", 99, host="y")],

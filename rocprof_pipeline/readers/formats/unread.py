@@ -27,6 +27,8 @@ def _header(*names: str) -> Test:
     return lambda file: find_table(file, *names) is not None
 
 
+is_package = _content(rb"^ +rocpd_package_version *:|^rocprofiler-sdk:\s+rocpd:")
+
 # Binary formats with no signature are told by their names.
 _KNOWN: dict[str, Test] = {
     "a rocmProfileData (.rpd) database": _content(_SQLITE + rb"rocpd_(?:op|kernelapi)\b"),
@@ -44,6 +46,7 @@ _KNOWN: dict[str, Test] = {
     "a scratch file of rocprofv3, which names no counter or kernel": _name(r"^\d+-\d+-\w+\.dat$"),
     f"a counter listing, {_FOR_AGENT}": listing.recognise,
     f"a node of a driver topology, {_FOR_AGENT}": kfd.recognise,
+    "the index of a rocpd package, whose databases are read": is_package,
     "a file of counter definitions, which can be given as `definitions`": _content(
         rb"^ *counters-schema-version:|^ +architectures:"
     ),
