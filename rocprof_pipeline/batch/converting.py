@@ -69,7 +69,7 @@ def batch(
     ['failed']
     """
     check_group(group)
-    conversion = Conversion.of(Lake(lake), tags, metrics, options_of(definitions, False, "zero"))
+    conversion = Conversion.of(Lake(lake), tags, metrics, options_of(definitions, False, "null"))
     places, supplied = list(map(_absolute, each_source(archive))), Supplied.of(agent)
     conversion.lake.refuse_inputs(places)
     listed = listing(places)

@@ -52,7 +52,7 @@ def recompute(
     ('kib', 'computed')
     """
     opened = Lake.existing(lake)
-    conversion = Conversion.of(opened, None, metrics, options_of(definitions, False, "zero"))
+    conversion = Conversion.of(opened, None, metrics, options_of(definitions, False, "null"))
     names = {m.capture_id: m.capture.name for m in opened.manifests()}
     rows: list[Row] = []
     with working(workers, scheduler, progress) as work:

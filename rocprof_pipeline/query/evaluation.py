@@ -140,7 +140,8 @@ class Evaluation:
         found = [(doubt, count) for doubt, count in self._doubts.items() if count]
         noted = self.scope.capture.diagnostics() if any(d.cause for d, _ in found) else ()
         # Any short dispatch has too many cycles, and the user can do nothing about that.
-        told = {"impossible_clock", *(each.code for each in noted if each.severity != "info")}
+        told = {"impossible_clock", "block_reads_zero"}
+        told.update(each.code for each in noted if each.severity != "info")
         return [
             Diagnostic("spoilt_reading" if cause in told else code, source, message, count)
             for (code, source, message, cause), count in found

@@ -82,13 +82,15 @@ def read_table(
     """A frame a row group, of a file that should have `rows`. A column newer than it is null."""
     types = polars_schema(name.partition("/")[0])
     with folder.naming(name), folder.open(name) as file:
-        reader = open_reader(file, read_dictionary=list({'kernel_name'} & set(types)))
+        reader = open_reader(file, read_dictionary=list({"kernel_name"} & set(types)))
         if reader.metadata.num_rows != rows:
             raise pa.ArrowInvalid(f"it has {reader.metadata.num_rows:,} rows, not {rows:,}")
         present = list(set(reader.schema_arrow.names) & set(columns or types))
         for group in range(reader.num_row_groups):
             stored = reader.read_row_group(group, present or ["capture_id"], use_threads=False)
-            frame = pl.DataFrame(dict(zip(stored.column_names, map(_series, stored.columns), strict=True)))
+            frame = pl.DataFrame(
+                dict(zip(stored.column_names, map(_series, stored.columns), strict=True))
+            )
             if not frame.width or any(c.dtype != types[c.name] for c in frame):
                 raise pa.ArrowInvalid("its columns are not those of its table")
             yield conform(frame, types, columns)

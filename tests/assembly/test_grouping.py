@@ -10,7 +10,9 @@ from tests.assembly.made import column, write_csv
 def at(folder, start=0, end=None, **facts):
     end = start + 10 if end is None and start is not None else end
     path = f"/{folder}/1_results.db"
-    return Facts(path, path, **{"prefix": "1", "format": "rocpd", **facts}, start_ns=start, end_ns=end)
+    return Facts(
+        path, path, **{"prefix": "1", "format": "rocpd", **facts}, start_ns=start, end_ns=end
+    )
 
 
 def grouped(*facts, group=None, kernels=lambda index: frozenset({"gemm"})):
