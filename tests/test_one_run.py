@@ -2,7 +2,6 @@
 
 import gzip
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 import pytest
@@ -400,8 +399,7 @@ def test_a_batch_comes_to_the_captures_of_a_scan(shared, cases, tmp_path):
     for name in names.split():
         copied(cases / name, tmp_path / "archive" / name)
     copied(shared / "assembled/two-hosts-four-ranks", tmp_path / "archive/formats")
-    with ThreadPoolExecutor(1) as executor:
-        rp.batch(tmp_path / "archive", tmp_path / "lake", executor=executor)
+    rp.batch(tmp_path / "archive", tmp_path / "lake", workers=1)
 
     def described(source):
         profile = rp.scan(source)

@@ -1,4 +1,4 @@
-"""`public_surface.txt` is the promise: a line may be added to it, and never changed or removed."""
+"""`public_surface.txt` lists what users rely on. A line that goes needs a step in CHANGELOG.md."""
 
 import inspect
 
@@ -43,7 +43,7 @@ def surface(panel_folder):
 def test_the_surface_is_the_listed_one(shared):
     listed = set((ROOT / "tests" / "public_surface.txt").read_text(encoding="utf-8").splitlines())
     present = set(surface(shared / "compute" / "analysis_configs"))
-    assert sorted(listed - present) == [], "these were promised to users"
+    assert sorted(listed - present) == [], "users rely on these"
     assert sorted(present - listed) == [], "list these, or make them private"
 
 

@@ -249,7 +249,9 @@ def _load(unit: Unit, pace: pl.Expr, gpu: Gpu) -> pl.Expr:
         for name in unit.peaks
         if name in gpu.peaks
     ] or [pl.lit(None, pl.Float64)]
-    measures = [pl.when(pl.coalesce(shares).is_not_null()).then(pl.sum_horizontal(shares))]
+    measures: list[pl.Expr] = [
+        pl.when(pl.coalesce(shares).is_not_null()).then(pl.sum_horizontal(shares))
+    ]
     if unit.cycles:
         busy = 100 * pl.col(f"{unit.cycles}_rate") / pl.lit(gpu.top_clock, pl.Float64)
         measures += [pl.col(unit.figure), busy]

@@ -82,7 +82,7 @@ def _least(agent: Agent, vgpr_factor: int) -> tuple[pl.Expr, pl.Expr]:
 
 
 def _limits(family: Family, cus: float, vgpr_factor: int) -> dict[str, pl.Expr]:
-    """The share of the wave slots that each resource allows, on the CUs that a workgroup can span."""
+    """The share of the wave slots that each resource allows, on the CUs of a workgroup."""
     has = family.resources
     simds = family.simds_per_cu * has.pooled_cus
     slots = simds * has.waves_per_simd

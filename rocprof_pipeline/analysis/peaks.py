@@ -43,7 +43,7 @@ _MEMORY_PARTITIONS = {f"NPS{count}": count for count in (1, 2, 4, 8)}
 
 @dataclass(frozen=True)
 class Peak:
-    """`value` is in 10^9 operations or bytes a second, and if `at_top_clock` falls with the clock."""
+    """In 10^9 operations or bytes a second. One `at_top_clock` falls with the clock."""
 
     name: str
     value: float

@@ -219,9 +219,7 @@ def _across_passes(family: Members) -> list[Members]:
     executions = [
         execution
         for one_pass in _split(family, lambda member: member.pass_id)
-        for execution in _across_machines(
-            map(_executions, _split(one_pass, lambda member: member.site))
-        )
+        for execution in _across_machines(map(_executions, _by_site(one_pass)))
     ]
     passes = Counter(
         job for job, _ in {(its[0].facts.job_id, its[0].pass_id) for its in executions}
@@ -230,6 +228,12 @@ def _across_passes(family: Members) -> list[Members]:
         executions, lambda its: (passes[its[0].facts.job_id] > 1 and its[0].facts.job_id) or None
     )
     return [run for job in jobs for run in _in_sequence(job)]
+
+
+def _by_site(members: Members) -> list[Members]:
+    """Files that name no host, beside those of a single host, are of that host."""
+    sites = _split(members, lambda member: member.site)
+    return sites if len({its[0].site for its in sites} - {None}) > 1 else [members]
 
 
 def _in_sequence(executions: list[Members]) -> list[Members]:
@@ -254,7 +258,8 @@ def _executions(members: Members) -> list[Members]:
     found: list[Members] = []
     untimed: Members = []
     for job in _split(members, lambda member: member.facts.job_id):
-        job_id, first, until, ranks = job[0].facts.job_id, len(found), -math.inf, set()
+        job_id, first, until = job[0].facts.job_id, len(found), -math.inf
+        ranks: set[int | None] = set()
         for member in sorted(job, key=lambda member: _life([member])[0]):
             start, end = _life([member])
             if not job_id and end == math.inf:

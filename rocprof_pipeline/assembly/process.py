@@ -36,7 +36,9 @@ class OpenProcess:
         self.budget = holding.BUDGET_BYTES if keep else holding.ONE_PASS_BUDGET_BYTES
         self.too_deep = 0
         self._keep = keep
-        self._readers = [SectionReader(section, source, self.budget) for section in stated.sections]
+        self._readers = [
+            SectionReader(section, source, self.budget, stated.files) for section in stated.sections
+        ]
         self._placers: dict[int, Placer] = {}
 
     def readers(self, table: str | None = None) -> list[SectionReader]:

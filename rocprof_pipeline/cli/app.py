@@ -5,7 +5,9 @@ import importlib
 import io
 import os
 import pkgutil
+import signal
 import sys
+import threading
 import warnings
 from typing import Annotated, Any
 
@@ -14,6 +16,7 @@ import typer
 from rocprof_pipeline import __version__
 from rocprof_pipeline.cli import commands
 from rocprof_pipeline.cli.output import say
+from rocprof_pipeline.readers import scratch
 from rocprof_pipeline.tables.errors import ProfilerError, ProfilerWarning
 
 FAILED = 1
@@ -69,11 +72,33 @@ def main(arguments: list[str] | None = None) -> None:
             sys.exit(FAILED)
 
 
+def _clean_up_on_sigterm() -> None:
+    """On a thread, since Python runs no handler while the main one waits for polars."""
+
+    def noted(*_: object) -> None:
+        pass
+
+    def wait() -> None:
+        # `record` puts a handler of its own in place, to pass the signal on to its program.
+        while os.read(signals, 1)[0] != signal.SIGTERM or signal.getsignal(signal.SIGTERM) != noted:
+            pass
+        scratch.remove_own_folders()
+        os._exit(128 + signal.SIGTERM)
+
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signals, wakeup = os.pipe()
+        os.set_blocking(wakeup, False)
+        signal.set_wakeup_fd(wakeup)
+        signal.signal(signal.SIGTERM, noted)
+        threading.Thread(target=wait, daemon=True).start()
+
+
 def start() -> None:
     """`main`, in a process of its own."""
     # Importing polars and numba makes many objects that all stay, and searching them for garbage
     # while starting and ending takes a fifth of a short command.
     gc.set_threshold(100_000)
+    _clean_up_on_sigterm()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

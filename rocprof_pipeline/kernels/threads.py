@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from rocprof_pipeline.tables.errors import ProfilerError
+from rocprof_pipeline.tables.status import Status
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -51,6 +52,21 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+@cache
+def _first_user() -> int:
+    return os.getpid()
+
+
+def refuse_fork() -> None:
+    """Call before polars is used. Its threads are not copied to a child, which would hang."""
+    if _first_user() != os.getpid():
+        raise ProfilerError(
+            "This process was forked from one that had used rocprof_pipeline, and polars cannot "
+            'run in it. Start workers with spawn: multiprocessing.get_context("spawn").',
+            Status.NOT_AVAILABLE,
+        )
 
 
 def in_threads(work: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:

@@ -54,7 +54,8 @@ def _degree(names: Names, expression: Expression, known: dict[str, Degree]) -> C
 def _degree_of_name(names: Names, name: str, known: dict[str, Degree]) -> Call[Degree]:
     found = names.find(name)
     if found is None:
-        return 0 if names.is_constant(name) else None
+        # rocprofiler-compute's name for the total of a level over all cycles.
+        return 0 if names.is_constant(name) else 1 if name.endswith("_ACCUM") else None
     if found.adds_up is not None:
         return int(found.adds_up)
     if not found.formula or names.text_of(name) == f"reduce({name.removesuffix('_sum')},sum)":

@@ -46,7 +46,7 @@ class Check(NamedTuple):
     """What must hold of the metric `name` in each launch.
 
     For the first two kinds, `nodes` are its stored and its recomputed value; else its own.
-    For "outdated" they are the stored one, an estimate or NaN, and what each outdated formula gives.
+    For "outdated" they are the stored one, an estimate or NaN, and each outdated formula's.
     """
 
     kind: Literal["recomputed", "estimated", "outdated", "not negative", "clock"]

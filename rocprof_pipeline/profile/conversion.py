@@ -74,7 +74,8 @@ class Conversion:
         try:
             return self._run(capture, others)
         except SourceError:
-            seen = next((other for other in others if other.capture_id == capture_id), None)
+            own = [capture.manifest] if isinstance(capture, StoredCapture) else []
+            seen = next((its for its in (*others, *own) if its.capture_id == capture_id), None)
             if not seen or ((now := self.lake.find(capture_id)) and not now.superseded):
                 raise
             present = self.lake.manifests()

@@ -8,6 +8,7 @@ from rocprof_pipeline.assembly.agents import AgentSource
 from rocprof_pipeline.assembly.capture import Capture
 from rocprof_pipeline.assembly.discovery import find
 from rocprof_pipeline.assembly.grouping import Group
+from rocprof_pipeline.kernels.threads import refuse_fork
 from rocprof_pipeline.metrics.definitions import DefinitionSource, load
 from rocprof_pipeline.profile.profile import Profile
 from rocprof_pipeline.query.journal import Journal
@@ -58,7 +59,8 @@ def opened(
     if found.lakes:
         from rocprof_pipeline.store.stored import open_lake
 
-        stored = {each.capture_id(): each for lake in found.lakes for each in open_lake(lake)}
+        lakes = (open_lake(lake, found.diagnostics) for lake in found.lakes)
+        stored = {each.capture_id(): each for lake in lakes for each in lake}
         # A run that was converted beside its source counts once.
         captures = [each for each in captures if each.capture_id() not in stored]
         captures += stored.values()
@@ -99,6 +101,7 @@ def from_samples(
 def options_of(
     definitions: UserDefinitions, strict: bool = False, divide_by_zero: str = "null"
 ) -> Options:
+    refuse_fork()
     if divide_by_zero not in ("zero", "null"):
         raise ProfilerError(f'divide_by_zero is "zero" or "null", not {divide_by_zero!r}.')
     is_one = isinstance(definitions, str | Mapping) or not isinstance(definitions, Iterable)

@@ -52,8 +52,8 @@ class Plots:
         profile = self._one_capture()
         self._require(KERNEL_TIMES)
         gpus = profile.agents.select("agent_id", "gpu_index")
-        kind = pl.when("collective").then(pl.lit("collectives"))
-        kind = kind.when("copy").then(pl.lit("copies")).otherwise(pl.lit("kernels"))
+        collectives = pl.when("collective").then(pl.lit("collectives"))
+        kind = collectives.when("copy").then(pl.lit("copies")).otherwise(pl.lit("kernels"))
         kernels = with_work(timed(profile.dispatches)).join(gpus, on="agent_id", how="left")
         # Copies that only another pass recorded did not run beside these kernels.
         copies = timed(profile.memory_copies).filter(pass_id=profile._scopes[0].fact("timing_pass"))

@@ -28,6 +28,8 @@ from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError, Unavailable
 
 _KEYS = ["launch_key", "dispatch_id", "kernel_name"]
+# Raised when the same formula can give other values than before, so that `recompute` renews them.
+_RULES = 2
 _TYPED = "the request"
 _TAKEN = "the profiler's value of "
 _NOT_THE_USERS = (_TYPED, _TAKEN, STORED, BY_RULE, library.ORIGIN)
@@ -166,11 +168,6 @@ def _meanings(formula: Formula, scope: Scope) -> pl.DataFrame:
 def _meaning(formula: Formula, binding: Binding) -> tuple[str, str]:
     """The formula in full, so that correcting a metric within it makes it another, and origins."""
     catalog, value = binding.catalog, binding.values[formula]
-    for name in sorted(value.facts.redefined):
-        raise ProfilerError(
-            f"the capture lacks the raw counters for your definition of {name}, and the "
-            "profiler's value of it came from another formula"
-        )
     leaves = (node for node in walk([value.node]) if node.kind == "samples")
     taken = list(filter(catalog.text_of, (binding.labels.get(leaf, "") for leaf in leaves)))
     metrics = _applied(formula, catalog, taken)
@@ -195,4 +192,4 @@ def _applied(formula: Formula, catalog: Catalog, taken: Sequence[str]) -> list[D
 
 def _formula_id(formula: Formula, meanings: pl.DataFrame) -> str:
     texts = meanings["formula"].unique(maintain_order=True).to_list()
-    return xxhash.xxh3_64_hexdigest(msgspec.json.encode([formula.title, *texts]))
+    return xxhash.xxh3_64_hexdigest(msgspec.json.encode([_RULES, formula.title, *texts]))

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # Counters of one dispatch start and stop some cycles apart, so a full unit can read just over 100.
 _MOST_PERCENT = 101
 _ROUNDING = 1e-9
+_SIX_DIGITS = 2e-5
 _FAR = 4
 
 Reals = NDArray[np.float64]
@@ -78,8 +79,16 @@ def contradicted(check: Check, stored: Reals, recomputed: Reals) -> Mask:
         cut_off = np.where(stored == np.trunc(stored), 1, 1e-6)
         return plausibility.MOST_XCCS * (stored + cut_off) < recomputed
     # CSV has six decimals, and that of ROCm 6.2 none.
-    differ = np.abs(stored - recomputed) > 1e-6 + _ROUNDING * np.abs(stored)
+    rounding = np.where(_has_six_digits(stored), _SIX_DIGITS, _ROUNDING)
+    differ = np.abs(stored - recomputed) > 1e-6 + rounding * np.abs(stored)
     return differ & (stored != np.trunc(recomputed))
+
+
+@np.errstate(invalid="ignore", divide="ignore", over="ignore")
+def _has_six_digits(values: Reals) -> Mask:
+    """Some releases of rocprofiler-compute round every counter to six significant digits."""
+    digits = values * 10 ** (5 - np.floor(np.log10(np.abs(values))))
+    return np.abs(digits - np.rint(digits)) < 1e-6
 
 
 def of_recomputed(check: Check, results: Results) -> Counted:

@@ -1,10 +1,17 @@
 """Generators as lazy frames. This is the only user of polars' unstable API for sources."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+import atexit
+import time
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 
 import polars as pl
 from polars.io.plugins import register_io_source
+
+from rocprof_pipeline.kernels.threads import refuse_fork
+
+_LONGEST_END_S = 10
 
 
 @dataclass(frozen=True)
@@ -16,12 +23,51 @@ class Request:
     limit: int | None = None
 
 
+class _Sources:
+    """When a query fails, polars returns while its other sources still run on its threads.
+
+    One of those that is in Python when the interpreter ends aborts the process, so the end waits.
+    """
+
+    def __init__(self) -> None:
+        self._running: set[object] = set()
+        self._ending = self._has_failed = False
+
+    def run(self, frames: Generator[pl.DataFrame, None, None]) -> Iterator[pl.DataFrame]:
+        with closing(frames):
+            while not self._ending:
+                self._running.add(frames)
+                try:
+                    frame = next(frames, None)
+                except BaseException:
+                    self._has_failed = True
+                    raise
+                finally:
+                    self._running.discard(frames)
+                if frame is None:
+                    return
+                yield frame
+        raise RuntimeError("Python is exiting.")
+
+    def end(self) -> None:
+        self._ending, deadline = True, time.monotonic() + _LONGEST_END_S
+        is_busy = self._has_failed or bool(self._running)
+        while is_busy and time.monotonic() < deadline:
+            # polars comes back once more for each source, to drop it.
+            is_busy = bool(self._running)
+            time.sleep(0.05)
+
+
+_SOURCES = _Sources()
+atexit.register(_SOURCES.end)
+
+
 def lazy_frame(
     schema: Mapping[str, pl.DataType], produce: Callable[[Request], Iterable[pl.DataFrame]]
 ) -> pl.LazyFrame:
     def source(
         columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
-    ) -> Iterator[pl.DataFrame]:
+    ) -> Generator[pl.DataFrame, None, None]:
         # A row count asks for no column, and the first is the costly capture_id.
         shown = list(schema) if columns is None else columns or list(schema)[1:2] or list(schema)
         tested = [] if predicate is None else predicate.meta.root_names()
@@ -38,7 +84,10 @@ def lazy_frame(
             if limit == 0:
                 return
 
-    return register_io_source(source, schema=pl.Schema(schema))
+    refuse_fork()
+    return register_io_source(
+        lambda *wanted: _SOURCES.run(source(*wanted)), schema=pl.Schema(schema)
+    )
 
 
 def conjuncts(predicate: pl.Expr) -> tuple[pl.Expr, ...]:

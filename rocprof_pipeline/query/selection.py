@@ -8,6 +8,7 @@ import polars as pl
 
 from rocprof_pipeline.assembly.capture import Capture
 from rocprof_pipeline.assembly.counters import counters_table
+from rocprof_pipeline.kernels.threads import refuse_fork
 from rocprof_pipeline.query.lazy import Request, about, columns_of, conjuncts, lazy_frame
 from rocprof_pipeline.query.samples import sample_frames
 from rocprof_pipeline.query.scope import CAPTURE_COLUMNS, DISPATCH_SCHEMA, Options, Scope
@@ -37,6 +38,7 @@ class Selection:
     _computable: set["Formula"] = field(default_factory=set, init=False)
 
     def filtered(self, predicates: Iterable[pl.Expr]) -> "Selection":
+        refuse_fork()
         conditions: list[pl.Expr] = []
         for predicate in predicates:
             if not isinstance(predicate, pl.Expr):
@@ -60,11 +62,13 @@ class Selection:
             yield part
 
     def scopes(self, conditions: Sequence[pl.Expr] = ()) -> Iterator[Scope]:
+        refuse_fork()
         for capture in self._by_id([*self.filters, *conditions]):
             if capture not in self._scopes:
                 self._scopes[capture] = Scope(capture, self.options).narrowed(self.filters)
             scope = self._scopes[capture]
             if scope and scope.narrowed(conditions):
+                capture.verify()
                 if self.options.journal.strict:
                     self.options.journal.announce(self._of_source(capture, audit=True))
                 yield scope

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from rocprof_pipeline.kernels.threads import refuse_fork
 from rocprof_pipeline.readers.buckets import Bucket, Entry
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.scratch import clear_stale_scratch
@@ -167,6 +168,7 @@ class Listing:
 
 def listing(sources: Source | Iterable[Source]) -> Listing:
     """Every file under `sources`. Lakes are named and not entered."""
+    refuse_fork()
     clear_stale_scratch()
     found = Listing()
     for source in each_source(sources):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from rocprof_pipeline.kernels.threads import refuse_fork
 from rocprof_pipeline.readers.locations import MANIFESTS
 from rocprof_pipeline.store import manifests
 from rocprof_pipeline.store.folders import DRAFTS, Folder
@@ -37,6 +38,7 @@ class Lake:
     def __init__(self, location: Location) -> None:
         if not (location and isinstance(location, str | os.PathLike)) or "\0" in str(location):
             raise ProfilerError(f"A lake is a folder or an s3:// URL, not {location!r:.80}.")
+        refuse_fork()
         self.folder = Folder.at(os.fspath(location))
 
     @classmethod

@@ -82,7 +82,9 @@ def read_table(
     """A frame a row group, of a file that should have `rows`. A column newer than it is null."""
     types = polars_schema(name.partition("/")[0])
     with folder.naming(name), folder.open(name) as file:
-        reader = open_reader(file, read_dictionary=list({"kernel_name"} & set(types)))
+        reader = open_reader(file)
+        if "kernel_name" in reader.schema_arrow.names:
+            reader = open_reader(file, metadata=reader.metadata, read_dictionary=["kernel_name"])
         if reader.metadata.num_rows != rows:
             raise pa.ArrowInvalid(f"it has {reader.metadata.num_rows:,} rows, not {rows:,}")
         present = list(set(reader.schema_arrow.names) & set(columns or types))

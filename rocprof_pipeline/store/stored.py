@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rocprof_pipeline.assembly.capture import Capture, Collected
+from rocprof_pipeline.assembly.ranges import nested_anew
 from rocprof_pipeline.counters.layouts import Block
 from rocprof_pipeline.store.lake import Lake
 from rocprof_pipeline.store.layouts import LAYOUT_COLUMNS
@@ -48,7 +49,8 @@ class StoredCapture(Capture):
         if table == "captures":
             yield captures_frame(self.manifest.capture).select(columns)
         elif rows := self.manifest.rows[table]:
-            yield from read_table(self.lake.folder, file_name(table, self._id), rows, columns)
+            read = partial(read_table, self.lake.folder, file_name(table, self._id), rows)
+            yield from nested_anew(read, columns) if table == "ranges" else read(columns)
 
     def blocks(
         self,

@@ -99,7 +99,8 @@ def test_csv_shows_a_level_counter_mixed_with_its_twin():
 )
 def test_the_clock_check_allows_for_xccs_and_short_dispatches(span, cycles, duration, flagged):
     _, made = placed([span], cycles, duration=duration)
-    assert [found.code for found in made.diagnostics()] == ["impossible_clock"] * flagged
+    expected = ["impossible_clock"] * flagged + ["zero_timestamps"] * (not duration)
+    assert [found.code for found in made.diagnostics()] == expected
 
 
 @pytest.mark.parametrize(

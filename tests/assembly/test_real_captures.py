@@ -136,6 +136,7 @@ def test_every_real_capture_opens_and_only_the_faulty_warn(shared):
         "all_counters_zero": "zero-counters|rx9070xt.*/(derived|bytesize)",
         "unreadable_file": "empty-file|pc-sampling",
         "rounded_values": "zero_duration",
+        "impossible_clock": "mi300x_vcopy",
     }
     pattern = pl.col("code").replace_strict(expected, default="^$")
     assert reported(profile).filter(~pl.col("source").str.contains(pattern)).rows() == []

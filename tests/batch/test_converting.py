@@ -23,13 +23,13 @@ pytestmark = [
 @pytest.fixture
 def read(monkeypatch):
     """The folders in which a file was opened."""
-    folders, original = set(), SourceFile.raw
+    folders, original = set(), SourceFile._reaching
 
-    def raw(file):
+    def reaching(file, *arguments):
         folders.add(file.path.split("/")[-2])
-        return original(file)
+        return original(file, *arguments)
 
-    monkeypatch.setattr(SourceFile, "raw", raw)
+    monkeypatch.setattr(SourceFile, "_reaching", reaching)
     return folders
 
 

@@ -69,7 +69,7 @@ def test_a_value_with_no_known_formula_is_not_given_the_users(shared, tmp_path, 
 
 
 def test_doubts_are_stored_with_the_values(shared, lake):
-    rp.scan(shared / "cases/summed-grbm/csv").write(lake, metrics={"x": "GRBM_GUI_ACTIVE_max"})
+    rp.scan(shared / "cases/summed-grbm/csv").write(lake, metrics=["VALUBusy"])
     assert set(rp.scan(lake).stored_metrics.collect()["doubts"]) == {"estimated_from_sums"}
 
 

@@ -44,7 +44,9 @@ def test_every_metric_is_physically_possible(gpu):
     metrics = rp.catalog(gpu).search().filter(kind="metric").collect()
     profile = rp.simulate(gpu, dispatches=10, counters=metrics["name"])
     values = profile.metrics(*metrics["name"]).collect()
-    assert min(values.select(metrics["name"].to_list()).min().row(0)) >= 0
+    least = values.select(metrics["name"].to_list()).min().row(0, named=True)
+    # No simulated kernel has an atomic that leaves L2, so their mean latency is 0/0.
+    assert min(value for name, value in least.items() if name != "EaAtomicLatency") >= 0
     assert max(values.select(metrics.filter(unit="%")["name"].to_list()).max().row(0)) <= 100
 
 

@@ -71,7 +71,8 @@ def test_missing_instances_are_reported_and_the_rest_keep_their_places():
     )
     with pytest.warns(rp.ProfilerWarning, match="TCC_HIT has 16 of 32 values"):
         found = profile.metrics("TCC_HIT_avr").collect()
-    assert found["TCC_HIT_avr"][1] == values["TCC_HIT"][1, 1].mean()
+    means = values["TCC_HIT"].reshape(3, -1).mean(axis=1)
+    assert found["TCC_HIT_avr"].to_list() == [means[0], None, means[2]]
     assert set(profile.samples.filter(dispatch_id=2).collect()["xcc"]) == {1}
 
 

@@ -11,7 +11,6 @@ import rocprof_pipeline as rp
 from rocprof_pipeline.readers.formats.rocpd import counters
 from tests.readers.sdk.reading import Read, edited_database, edited_json, only
 
-
 pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
 
 

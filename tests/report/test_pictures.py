@@ -152,8 +152,6 @@ def test_a_trace_keeps_the_rules_of_its_format_and_every_nanosecond(shared, tmp_
 
 
 def test_a_notebook_only_lists_the_captures_of_an_archive(shared):
-    view = rp.scan(
-        [shared / "cases/agent-labels", shared / "cases/repeated-dispatch"]
-    )._repr_html_()
+    view = rp.scan(shared / "cases")._repr_html_()
     assert "<h3>Captures</h3>" in view
     assert "<h3>Kernels</h3>" not in view

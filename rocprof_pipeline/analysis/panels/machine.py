@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rocprof_pipeline.analysis.panels.files import Release
+from rocprof_pipeline.analysis.peaks import published
 from rocprof_pipeline.counters import gpus
 from rocprof_pipeline.counters.blocks import l2_channels
 from rocprof_pipeline.readers.topology.sysinfo import PROPERTY_NAMES
@@ -70,7 +71,8 @@ class Machine:
         known = {name: facts.get(name) for name in STATED} | dict.fromkeys(_CHANNELS, channels)
         known |= {name + EMPIRICAL: peak for name, peak in details.get("roofline", {}).items()}
         stated = tuple((n, v) for n, v in known.items() if isinstance(v, int | float))
-        return cls(agent.architecture, stated, from_sysinfo, None)
+        memory = published(row).get("beyond_l2")
+        return cls(agent.architecture, stated, from_sysinfo, memory.value if memory else None)
 
     def variables(self, release: Release) -> dict[str, float]:
         """Since 3.8, a clock or a count that sysinfo.csv leaves blank is 0."""

@@ -1,6 +1,6 @@
 """`rocprof-pipeline metrics`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -21,6 +21,9 @@ def run(
     agent: options.AgentFile = None,
     group: options.GroupOption = None,
     strict: options.Strict = False,
+    divide_by_zero: Annotated[
+        Literal["null", "zero"], typer.Option(help="What x/0 gives. AMD's tools give zero.")
+    ] = "null",
     format: options.FormatOption = options.Format.table,
 ) -> None:
     """Compute metrics for each launch, or for groups of launches.
@@ -31,7 +34,9 @@ def run(
     if not formulas:
         raise ProfilerError("Give metrics as -m NAME or -m NAME=FORMULA.")
     with progress("Computing metrics"):
-        profile = options.open_profile(sources, definitions, agent, strict, where, explain, group)
+        profile = options.open_profile(
+            sources, definitions, agent, strict, where, explain, group, divide_by_zero
+        )
         if explain:
             text = "\n\n".join(profile.explain(formula) for formula in formulas.values())
         else:

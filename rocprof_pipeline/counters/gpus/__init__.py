@@ -134,7 +134,7 @@ def has_fault(architecture: str | None, fault: str) -> bool:
 
 def target_version(architecture: str) -> int:
     """The driver's number for an architecture, whose name ends in two hexadecimal digits."""
-    major, (minor, step) = architecture[3:-2], architecture[-2:]
+    major, minor, step = architecture[3:-2], architecture[-2], architecture[-1]
     return int(major) * 10_000 + int(minor, 16) * 100 + int(step, 16)
 
 
@@ -217,7 +217,7 @@ def _properties(product: Product) -> dict[str, Any]:
 def _read(path: Path) -> Family:
     try:
         stated = tomllib.loads(path.read_text(encoding="utf-8"))
-        parts = {
+        parts: dict[str, Any] = {
             "blocks": _blocks(stated),
             "resources": Resources(**stated.get("resources", {})),
             "products": [Product(name, **row) for name, row in stated.get("products", {}).items()],

@@ -63,11 +63,11 @@ def of_family(family: gpus.Family | None) -> dict[str, Definition]:
     }
 
     def has(name: str) -> bool:
-        if entry := metrics.pop(name, None):
-            if ways := [way for way in _ways(name, entry) if is_possible(way.formula or "")]:
-                found[name] = replace(ways[0], alternatives=tuple(ways[1:]))
-                if other_name := found.get(ways[0].formula or ""):
-                    found[name] = replace(found[name], outdated=other_name.outdated)
+        entry = metrics.pop(name, None)
+        if entry and (ways := [w for w in _ways(name, entry) if is_possible(w.formula or "")]):
+            found[name] = replace(ways[0], alternatives=tuple(ways[1:]))
+            if other_name := found.get(ways[0].formula or ""):
+                found[name] = replace(found[name], outdated=other_name.outdated)
         return name in found or name in PROPERTIES or counter_of(name) in counters
 
     def is_possible(formula: str) -> bool:

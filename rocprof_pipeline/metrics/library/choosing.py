@@ -38,7 +38,7 @@ class Choice:
         self._chosen: dict[str, Definition] = {}
 
     def find(self, name: str) -> Definition | None:
-        """With the first formula that the capture can serve, and an exact one before an estimate."""
+        """With the first formula that the capture can serve: an exact one before an estimate."""
         found = self._library.get(name)
         if not (found and found.alternatives and self._collected):
             return found

@@ -19,7 +19,7 @@ WARNINGS = {
     "mi300a_blocks": {"panel_mixes_passes", "panel_peak_differs"},
     "mi300a_vcopy": {"panel_mixes_passes", "panel_peak_differs"},
     "mi300x_rocpd": set(),
-    "mi300x_vcopy": {"panel_mixes_passes"},
+    "mi300x_vcopy": {"panel_mixes_passes", "impossible_clock"},
     "mi300x_zero_duration": {"panel_mixes_passes", "panel_infinite", "rounded_values"},
     "mi350_vcopy": {"panel_infinite", "panel_request_size", "panel_clock_unknown"},
 }

@@ -13,7 +13,7 @@ from rocprof_pipeline.tables.errors import SourceError
 def _processes(files: list[SourceFile]) -> Iterator[Process | Diagnostic]:
     for file in files:
         try:
-            yield process_of(file)
+            yield process_of(file.so_far())
         except SourceError as error:
             yield Diagnostic("unreadable_file", file.name, error.cause)
 

@@ -68,8 +68,9 @@ def _recognise(file: SourceFile) -> bool:
             or _RESULTS.fullmatch(name)
             or level_of(name)
         )
-        # rocprofv3's own tables, whatever the user has called them, name an agent.
-        return not table.has("Agent_Id") and bool(named or is_long(table) or _is_list(table))
+        # rocprofv3's own tables, whatever the user has called them, have one of these columns.
+        is_ours = not table.has("Process_Id") and (is_long(table) or _is_list(table))
+        return not table.has("Agent_Id") and bool(named or is_ours)
     ranking = find_table(file, "Kernel_Name", "Count", "Pct")
     return bool(
         ranking or _markers(file) or sysinfo.find_sysinfo(file) or sysinfo.find_roofline(file)
@@ -118,7 +119,8 @@ def _processes(files: list[SourceFile]) -> Iterator[Process | Diagnostic]:
             lost.append(Diagnostic("file_not_read", file.name, cause))
     if passes:
         processes[0].diagnostics += lost
-    yield from processes if passes else [*processes, *lost]
+    yield from processes
+    yield from () if passes else lost
 
 
 def _table_passes(tables: list[Table], agent: Agent) -> Passes:
