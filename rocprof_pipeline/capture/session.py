@@ -162,8 +162,8 @@ class Run:
         text = self._request.text(self._spools.folder, self._spools.run, pass_id=1)
         if number := library.tool().rocprof_pipeline_begin(os.fsencode(text)):
             status = Status(number) if number in set(Status) else Status.ERROR
-            noted = self._spools.capture().diagnostics(complete=True)
-            causes = [f"{each.message}." for each in noted if each.severity == "data_loss"]
+            diagnostics = self._spools.capture().diagnostics(complete=True)
+            causes = [f"{each.message}." for each in diagnostics if each.severity == "data_loss"]
             raise ProfilerError(" ".join(causes) or _REFUSALS.get(status, status.name), status)
 
     def __exit__(

@@ -41,10 +41,10 @@ def _trial(command: Sequence[str]) -> Iterator[Check]:
     yield Check("kernels", "ok", f"Dispatches captured: {dispatches.height:,}.")
     yield _times(recording.capture, dispatches)
     yield _waves(recording.capture, dispatches)
-    doubts = [d for d in recording.capture.diagnostics(complete=True) if d.severity != "info"]
-    finding = "; ".join(f"{doubt.message} [{doubt.code}]" for doubt in doubts)
+    grave = [d for d in recording.capture.diagnostics(complete=True) if d.severity != "info"]
+    finding = "; ".join(f"{each.message} [{each.code}]" for each in grave)
     yield Check(
-        "diagnostics", "failed" if doubts else "ok", finding or "There is no doubt or loss."
+        "diagnostics", "failed" if grave else "ok", finding or "There is no diagnostic to act on."
     )
 
 

@@ -17,7 +17,7 @@ def column(frame, name):
     return frame.select(name).collect().to_series().to_list()
 
 
-def doubts(profile):
+def diagnostics(profile):
     profile.captures.collect()
     rows = profile.diagnostics.filter(pl.col("severity") != "info").collect()
     return dict(rows["code", "message"].rows())

@@ -10,7 +10,7 @@ import pytest
 import rocprof_pipeline as rp
 from rocprof_pipeline.planning.requests import Job
 from rocprof_pipeline.readers.formats.spool.frames import Cursor, Kind
-from tests.capture.looking import WAVES, column, counters_by_dispatch, doubts, raw
+from tests.capture.looking import WAVES, column, counters_by_dispatch, diagnostics, raw
 from tests.capture.standin import generate
 
 pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
@@ -71,7 +71,7 @@ def test_agents_kernels_and_dispatches_are_as_the_sdk_stated(each_rocm, spooled,
     sizes = {"grid_size": 768, "grid_z": 3, "workgroup_size": 64, "lds_bytes": 1024, "queue_id": 2}
     assert dispatch.items() >= {"duration_ns": 100_000, "rank": 3, **sizes}.items()
     assert dispatch["thread_id"] == dispatch["pid"]
-    assert not doubts(profile)
+    assert not diagnostics(profile)
     assert "serialized_kernels" not in column(profile.diagnostics, "code")
 
 
@@ -210,7 +210,7 @@ def test_blocks_begin_and_end_amid_launches_under_a_sanitizer(sanitized, spools)
     dispatches = profile.dispatches.collect()
     assert dispatches["process_key"].n_unique() == 20
     assert dispatches["dispatch_id"].is_unique().all()
-    assert not doubts(profile)
+    assert not diagnostics(profile)
 
 
 @pytest.mark.parametrize("mode", ["dispatches", "device"])

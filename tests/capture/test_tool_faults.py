@@ -8,7 +8,7 @@ import pytest
 from rocprof_pipeline.capture import request as requesting
 from rocprof_pipeline.capture.request import Request
 from rocprof_pipeline.planning.requests import Job
-from tests.capture.looking import WAVES, column, counters_by_dispatch, doubts, raw
+from tests.capture.looking import WAVES, column, counters_by_dispatch, diagnostics, raw
 from tests.capture.standin import generate
 from tests.capture.standin.rocm import Rocm
 
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarnin
 def test_refused_counters_leave_the_program_running_and_traced(rocm, spooled, group, status):
     profile = spooled(rocm, ["launch"], request=raw(group))
     assert column(profile.dispatches, "dispatch_id") == [1]
-    assert status in doubts(profile)["counters_refused"]
+    assert status in diagnostics(profile)["counters_refused"]
 
 
 def test_a_gpu_without_the_counters_is_only_traced(rocm, spooled):
@@ -37,14 +37,14 @@ def test_a_gpu_without_the_counters_is_only_traced(rocm, spooled):
 
 def test_another_tool_that_counts_is_reported(rocm, spooled, monkeypatch):
     monkeypatch.setenv("STANDIN_ANOTHER_TOOL_COUNTS", "1")
-    assert "CONTEXT_CONFLICT" in doubts(spooled(rocm, ["launch"], WAVES))["counters_refused"]
+    assert "CONTEXT_CONFLICT" in diagnostics(spooled(rocm, ["launch"], WAVES))["counters_refused"]
 
 
 @pytest.mark.parametrize("name", ["counter_defs.yaml", "libhsa-amd-aqlprofile64.so"])
 def test_the_tool_itself_keeps_from_what_would_abort(own_rocm, spooled, name):
     next(own_rocm.root.rglob(name)).unlink()
     profile = spooled(own_rocm, ["launch"], WAVES)
-    assert f"{name} is missing" in doubts(profile)["counters_refused"]
+    assert f"{name} is missing" in diagnostics(profile)["counters_refused"]
     assert column(profile.dispatches, "dispatch_id") == [1]
 
 
@@ -73,7 +73,7 @@ def test_a_kernel_that_never_ends_does_not_hold_up_the_exit(rocm, spooled, monke
     monkeypatch.setattr(requesting, "PATIENCE_SECONDS", 0.05)
     profile = spooled(rocm, ["launch", "sync", "delay 50000000", "launch"], WAVES)
     assert column(profile.dispatches, "duration_ns") == [100_000, None]
-    assert "unfinished_dispatch" in doubts(profile)
+    assert "unfinished_dispatch" in diagnostics(profile)
 
 
 def test_a_killed_program_leaves_all_that_it_delivered(rocm, spooled):
@@ -83,7 +83,7 @@ def test_a_killed_program_leaves_all_that_it_delivered(rocm, spooled):
     assert column(profile.api_calls, "function") == ["hsa_system_get_info"]
     assert column(profile.memory_copies, "bytes") == [8]
     assert column(profile.captures, "partial") == [True]
-    assert "killed" in doubts(profile)["cut_file"]
+    assert "killed" in diagnostics(profile)["cut_file"]
 
 
 def test_with_no_room_the_program_runs_on_and_the_loss_is_reported(rocm, spooled):
@@ -94,8 +94,8 @@ def test_with_no_room_the_program_runs_on_and_the_loss_is_reported(rocm, spooled
     expected = {"exit_code": 3, "complaint": "records are being lost"}
     profile = spooled(rocm, steps, WAVES, popen={"preexec_fn": limit}, **expected)
     assert 0 < len(counters_by_dispatch(profile)) < 100
-    assert "full disk" in doubts(profile)["records_lost"]
-    assert "damaged_record" not in doubts(profile)
+    assert "full disk" in diagnostics(profile)["records_lost"]
+    assert "damaged_record" not in diagnostics(profile)
 
 
 def test_without_a_folder_the_program_runs_on(rocm, start, spools):
@@ -120,7 +120,7 @@ def test_a_child_forked_before_the_gpu_was_used_has_its_own_spool(rocm, spooled,
     profile = spooled(rocm, ["init", "fork", "split", "load", "launch"], WAVES)
     assert len(set(column(profile.dispatches, "pid"))) == 2
     assert column(profile.metrics("SQ_WAVES"), "SQ_WAVES") == [512036.0] * 2
-    assert not doubts(profile)
+    assert not diagnostics(profile)
 
 
 def test_capture_goes_on_when_a_full_disk_has_room_again(rocm, spooled):
@@ -129,4 +129,4 @@ def test_capture_goes_on_when_a_full_disk_has_room_again(rocm, spooled):
     metrics = profile.metrics("SQ_WAVES").drop_nulls("SQ_WAVES").collect()
     assert metrics["dispatch_id"].to_list() == [1, 5]
     assert "gemm" in metrics["kernel_name"][1]
-    assert set(doubts(profile)) == {"records_lost"}
+    assert set(diagnostics(profile)) == {"records_lost"}

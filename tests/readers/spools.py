@@ -53,7 +53,10 @@ def payloads(dispatches=3, kernel="saxpy"):
     yield Kind.CALL, words(Kind.CALL, **times) + text("HSA_CORE_API", "hsa_memory_free", "ptr", 1)
     yield Kind.COPY, words(Kind.COPY, operation=2, **times)
     yield Kind.RANGE, words(Kind.RANGE, **times) + text("step")
-    yield Kind.NOTE, words(Kind.NOTE, count=1) + text("serialized_kernels", "one at a time")
+    yield (
+        Kind.DIAGNOSTIC,
+        words(Kind.DIAGNOSTIC, count=1) + text("serialized_kernels", "one at a time"),
+    )
     yield Kind.END, words(Kind.END, end_ns=1000)
 
 

@@ -37,7 +37,7 @@ def waves(profile):
     return dict(sums.collect().rows())
 
 
-def losses(profile):
+def diagnostics(profile):
     partial = profile.captures.collect()["partial"].item()
     lost = profile.diagnostics.filter(severity="data_loss").collect()
     assert partial == (lost.height > 0)
@@ -52,7 +52,7 @@ def test_a_sound_spool(saved, stored):
     described = profile.processes.select("pid", "host", "start_ns", "end_ns").collect()
     assert described.rows() == [(7, "node", 1, 1000)]
     assert profile.captures.collect()["tool_version"].item() == "rocprofiler-sdk 0.6.0"
-    assert not losses(profile)
+    assert not diagnostics(profile)
 
 
 def test_a_spool_of_version_1_opens_whole():
@@ -64,14 +64,14 @@ def test_a_spool_of_version_1_opens_whole():
     assert profile.api_calls.collect()["function"].to_list() == ["hsa_memory_free"]
     assert profile.memory_copies.collect()["direction"].to_list() == ["HOST_TO_DEVICE"]
     assert profile.ranges.collect()["name"].to_list() == ["step"]
-    assert not losses(profile)
+    assert not diagnostics(profile)
 
 
 def test_frames_that_straddle_windows(saved, monkeypatch):
     monkeypatch.setattr(frames, "MAX_FRAME_BYTES", 1024)
     profile = rp.scan(saved(spool(payloads(40))))
     assert waves(profile) == {n: 80.0 * n + 28 for n in range(1, 41)}
-    assert not losses(profile)
+    assert not diagnostics(profile)
 
 
 def test_a_later_version_is_refused(saved):
@@ -85,7 +85,7 @@ def test_a_frame_beyond_the_limit_ends_the_reading(saved):
     too_long = struct.pack("<IHH", MAX_FRAME_BYTES + 8, Kind.SAMPLES, 0)
     profile = rp.scan(saved(spool(PARTS[:6]) + too_long + frame(*PARTS[-1])))
     assert waves(profile) == {1: 108.0}
-    assert "the limit is 16,777,216 bytes" in losses(profile)
+    assert "the limit is 16,777,216 bytes" in diagnostics(profile)
 
 
 def test_a_damaged_frame_costs_only_itself(saved):
@@ -93,7 +93,7 @@ def test_a_damaged_frame_costs_only_itself(saved):
     content[len(spool(PARTS[:8])) - 1] ^= 1
     profile = rp.scan(saved(content))
     assert waves(profile) == {1: 108.0, 3: 268.0}
-    assert "a frame is damaged" in losses(profile)
+    assert "a frame is damaged" in diagnostics(profile)
 
 
 @pytest.mark.parametrize("count", [-1, 0, 7, 9, 2**62])
@@ -101,7 +101,7 @@ def test_a_layout_cannot_reach_outside_its_frame(saved, count):
     layout = Kind.LAYOUT, words(Kind.LAYOUT, layout_id=1, count=count) + PARTS[3][1][16:]
     profile = rp.scan(saved(spool([*PARTS[:3], layout, *PARTS[4:]])))
     assert waves(profile) == {}
-    assert "fit no sound layout" in losses(profile)
+    assert "fit no sound layout" in diagnostics(profile)
 
 
 @pytest.mark.parametrize("value_bytes", [-8, 0, 4, 16, 2**62])
@@ -110,7 +110,7 @@ def test_values_of_another_size_than_stated_are_refused(saved, value_bytes):
     misstated = payload[:-72] + struct.pack("<q", value_bytes) + payload[-64:]
     profile = rp.scan(saved(spool([*PARTS[:5], (kind, misstated), *PARTS[6:]])))
     assert waves(profile) == {2: 188.0, 3: 268.0}
-    assert "fit no sound layout" in losses(profile)
+    assert "fit no sound layout" in diagnostics(profile)
 
 
 def test_a_name_that_is_not_utf8_is_mended(saved):
@@ -120,8 +120,10 @@ def test_a_name_that_is_not_utf8_is_mended(saved):
 
 
 def test_a_note_cannot_invent_a_code(saved):
-    note = Kind.NOTE, words(Kind.NOTE, count=1) + text("no_such_code", "?")
-    assert "unknown code" in losses(rp.scan(saved(spool([*PARTS[:-1], note, PARTS[-1]]))))
+    diagnostic = Kind.DIAGNOSTIC, words(Kind.DIAGNOSTIC, count=1) + text("no_such_code", "?")
+    assert "unknown code" in diagnostics(
+        rp.scan(saved(spool([*PARTS[:-1], diagnostic, PARTS[-1]])))
+    )
 
 
 @settings(max_examples=25)
@@ -129,7 +131,7 @@ def test_a_note_cannot_invent_a_code(saved):
 def test_a_cut_spool_keeps_its_whole_frames_and_is_partial(saved, size):
     profile = rp.scan(saved(SOUND[:size]))
     assert waves(profile) == {n: WAVES[n] for n in WAVES if len(spool(PARTS[: 4 + 2 * n])) <= size}
-    assert "has no end" in losses(profile)
+    assert "has no end" in diagnostics(profile)
 
 
 @settings(max_examples=40)
@@ -140,7 +142,7 @@ def test_no_flipped_bit_goes_unnoticed(saved, position, bit):
     try:
         profile = rp.scan(saved(content))
         assert waves(profile).items() <= WAVES.items()
-        assert losses(profile)
+        assert diagnostics(profile)
     except rp.ProfilerError as error:
         assert "7-1.spool" in str(error)
 

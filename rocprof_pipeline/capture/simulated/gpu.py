@@ -122,7 +122,7 @@ class SimulatedRun:
             ),
         )
         for steps in self._steps():
-            launched = steps.dispatches()
+            launched = steps.cycles()
             yield Rows("dispatches", launched.hstack(shapes[launched["kernel_id"]]))
 
     def _events(
@@ -138,9 +138,9 @@ class SimulatedRun:
         regrouper = Regrouper(readings.names, _GPU, self._agent)
         rows = max(1, _SAMPLES_A_BATCH // readings.width)
         for steps in self._steps():
-            launches = steps.launches()
-            for start in range(0, len(launches.dispatch_ids), rows):
-                yield from regrouper.blocks(*readings.samples(launches.part(start, start + rows)))
+            dispatches = steps.cycles()
+            for start in range(0, len(dispatches.dispatch_ids), rows):
+                yield from regrouper.blocks(*readings.samples(dispatches.part(start, start + rows)))
 
 
 def _constants(**values: int | str) -> dict[str, pl.Expr]:

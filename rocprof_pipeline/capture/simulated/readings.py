@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rocprof_pipeline.capture.simulated import rates
 from rocprof_pipeline.capture.simulated.program import KERNELS, WORKGROUP_SIZE
-from rocprof_pipeline.capture.simulated.timeline import Launches, Reals
+from rocprof_pipeline.capture.simulated.timeline import DispatchCycles, Reals
 from rocprof_pipeline.counters import blocks
 from rocprof_pipeline.counters.gpus import family_of
 from rocprof_pipeline.counters.instance_ids import instance_ids
@@ -47,36 +47,38 @@ class Readings:
         self._dimensions = {block: self._placed(block) for block in self._blocks.values()}
         self.width = sum(self._count(block) for block in self._blocks.values())
 
-    def samples(self, launches: Launches) -> tuple[NDArray[np.int64], NDArray[np.uint64], Reals]:
+    def samples(
+        self, dispatches: DispatchCycles
+    ) -> tuple[NDArray[np.int64], NDArray[np.uint64], Reals]:
         """The columns of dispatch ID, instance ID and value."""
-        values = np.empty((len(launches.dispatch_ids), self.width))
-        pattern = launches.kernels * _PATTERNS + launches.dispatch_ids % _PATTERNS
+        values = np.empty((len(dispatches.dispatch_ids), self.width))
+        pattern = dispatches.kernels * _PATTERNS + dispatches.dispatch_ids % _PATTERNS
         shares = {block: patterns[pattern] for block, patterns in self._patterns.items()}
         start = 0
         for counter, block in self._blocks.items():
             stop = start + self._count(block)
-            values[:, start:stop] = self._reading(counter, launches, shares[block])
+            values[:, start:stop] = self._reading(counter, dispatches, shares[block])
             start = stop
         ids = np.tile(self._ids, len(values))
-        return np.repeat(launches.dispatch_ids, self.width), ids, values.ravel()
+        return np.repeat(dispatches.dispatch_ids, self.width), ids, values.ravel()
 
-    def _reading(self, counter: str, launches: Launches, shares: Reals) -> Reals:
+    def _reading(self, counter: str, dispatches: DispatchCycles, shares: Reals) -> Reals:
         if counter in rates.SUMS:
             return reduce(
-                np.add, (self._reading(term, launches, shares) for term in rates.SUMS[counter])
+                np.add, (self._reading(term, dispatches, shares) for term in rates.SUMS[counter])
             )
         if counter in rates.CLOCKS:
-            return np.floor(rates.CLOCKS[counter] * launches.elapsed_cycles)[:, None]
+            return np.floor(rates.CLOCKS[counter] * dispatches.elapsed_cycles)[:, None]
         if counter in self._launched:
             instances = shares.shape[1]
-            totals = self._launched[counter][launches.kernels, None]
+            totals = self._launched[counter][dispatches.kernels, None]
             return (totals + np.arange(instances)[::-1]) // instances
         table, cycles = (
-            (self._residence, launches.elapsed_cycles)
+            (self._residence, dispatches.elapsed_cycles)
             if counter in self._residence[0]
-            else (self._work, launches.work_cycles)
+            else (self._work, dispatches.work_cycles)
         )
-        rate = np.array([kernel.get(counter, 0.0) for kernel in table])[launches.kernels]
+        rate = np.array([kernel.get(counter, 0.0) for kernel in table])[dispatches.kernels]
         reading = shares * (rate * cycles * self._agent["cu_count"])[:, None]
         return np.floor(reading, out=reading)
 

@@ -29,7 +29,7 @@ _LAUNCHES = (4, 5, 7, 8, 9)
 _LAUNCHED_IN = (_FORWARD, _FORWARD, _BACKWARD, _BACKWARD, _BACKWARD)
 
 
-class Launches(NamedTuple):
+class DispatchCycles(NamedTuple):
     """`kernels` index `KERNELS`. The elapsed cycles are the cycles of work plus those lost."""
 
     dispatch_ids: Integers
@@ -37,8 +37,8 @@ class Launches(NamedTuple):
     work_cycles: Reals
     elapsed_cycles: Reals
 
-    def part(self, start: int, stop: int) -> "Launches":
-        return Launches._make(column[start:stop] for column in self)
+    def part(self, start: int, stop: int) -> "DispatchCycles":
+        return DispatchCycles._make(column[start:stop] for column in self)
 
 
 class Steps:
@@ -73,9 +73,9 @@ class Steps:
         ends = start_ns + np.cumsum(self._end + _GAP_NS)
         self._start, self.end_ns = ends - self._end - _GAP_NS, int(ends[-1])
 
-    def launches(self) -> Launches:
+    def cycles(self) -> DispatchCycles:
         ids = self._ids[self._exists]
-        return Launches(
+        return DispatchCycles(
             ids, (ids - 1) % len(KERNELS), self._work[self._exists], self._elapsed[self._exists]
         )
 
@@ -86,11 +86,11 @@ class Steps:
         bounds = np.broadcast_arrays(start + self._call_starts, start + self._end[:, None])
         columns = (ends - self._durations // _TICK_NS, ends, *bounds)
         fitted = fit_timestamps(*(c[self._exists] for c in columns), frequency_hz=_TICK_HZ)
-        launches = self.launches()
+        cycles = self.cycles()
         return pl.DataFrame(
             {
-                "dispatch_id": launches.dispatch_ids,
-                "kernel_id": launches.kernels,
+                "dispatch_id": cycles.dispatch_ids,
+                "kernel_id": cycles.kernels,
                 "correlation_id": (self._first_correlation[:, None] + _LAUNCHES)[self._exists],
                 "start_ns": fitted.start_ns.astype(np.int64),
                 "end_ns": fitted.end_ns.astype(np.int64),

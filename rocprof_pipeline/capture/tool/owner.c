@@ -1,8 +1,7 @@
 /* Which process the tool's state belongs to. */
-#include <stdatomic.h>
 #include <sys/mman.h>
 
-#include "tool.h"
+#include "owner.h"
 
 static _Atomic pid_t owner;
 /* True in the owner. It lies in a page that Linux zeroes in a child, however that was forked, and

@@ -1,8 +1,8 @@
 /* The process and its agents, with which every spool starts. */
 #include <limits.h>
-#include <string.h>
 
-#include "tool.h"
+#include "process.h"
+#include "spool.h"
 
 struct agent *agents;
 size_t agent_count;

@@ -1,8 +1,7 @@
 /* What to capture: lines of a key, a space and a value, as capture/request.py writes them. */
 #include <inttypes.h>
-#include <string.h>
 
-#include "tool.h"
+#include "request.h"
 
 /* The value of the first line with `key` after the value `previous`, or from the top. */
 const char *request_next(const struct request *request, const char *key, const char *previous) {

@@ -3,10 +3,7 @@
  * It is declared here so that one binary serves every release and builds without ROCm. The SDK's
  * handles are structs of one 64-bit word, which are passed just as the word would be. */
 #pragma once
-
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "basics.h"
 
 typedef uint64_t handle;
 
@@ -224,3 +221,5 @@ uint64_t sdk_returned(const struct event *);
 int sdk_create_buffered(struct service *, buffer_callback *);
 void sdk_flush(const struct service *);
 void sdk_stop(const struct service *);
+/* What would abort the program once counting is configured. Null if there is nothing. */
+const char *counting_obstacle(void);

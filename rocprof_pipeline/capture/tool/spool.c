@@ -1,17 +1,82 @@
-/* The spool file. Frames are written as they come, so a killed program loses none. */
+/* The spool. Frames are built in memory and written at once, so a killed program loses none. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdarg.h>
-#include <string.h>
 #include <sys/resource.h>
 
-#include "tool.h"
+#include "spool.h"
 
 enum { SPOOL_VERSION = 1 };
+enum { MAX_FRAME_BYTES = 1 << 24, MAX_FIELD_BYTES = 1 << 20, CHECKSUM_MODULUS = 65521 };
+static const char SEPARATOR = 0x1f;
 
-/* Losses are counted in place, where a full disk still has room for them. */
+struct frame_header {
+    uint32_t size;
+    uint16_t kind, checksum;
+};
+
+/* Null if memory ran out. The frames are then counted as lost when they are written. */
+void *frame_extend(struct frames *frames, size_t size) {
+    if (!frames->failed && frames->used + size > frames->capacity) {
+        frames->capacity = 2 * frames->used + size + 512;
+        char *grown = realloc(frames->bytes, frames->capacity);
+        if (grown) frames->bytes = grown;
+        frames->failed = !grown;
+    }
+    if (frames->failed) return NULL;
+    frames->used += size;
+    return frames->bytes + frames->used - size;
+}
+
+void frame_append(struct frames *frames, const void *bytes, size_t size) {
+    void *room = size ? frame_extend(frames, size) : NULL;
+    if (room) memcpy(room, bytes, size);
+}
+
+void frame_begin(struct frames *frames, enum frame_kind kind, const void *words, size_t size) {
+    frames->start = frames->used;
+    frames->count++;
+    frame_append(frames, &(struct frame_header){.kind = kind}, sizeof(struct frame_header));
+    frame_append(frames, words, size);
+}
+
+void frame_field(struct frames *frames, const char *text) {
+    size_t length = text ? strnlen(text, MAX_FIELD_BYTES) : 0;
+    char *room = frame_extend(frames, length + 1);
+    if (!room) return;
+    for (size_t i = 0; i < length; i++) room[i] = text[i] == SEPARATOR ? ' ' : text[i];
+    room[length] = SEPARATOR;
+}
+
+void frame_fact(struct frames *frames, const char *name, const char *text) {
+    if (!text) return;
+    frame_field(frames, name);
+    frame_field(frames, text);
+}
+
+void frame_number(struct frames *frames, const char *name, uint64_t number) {
+    char digits[24];
+    snprintf(digits, sizeof digits, "%" PRIu64, number);
+    frame_fact(frames, name, digits);
+}
+
+void frame_end(struct frames *frames) {
+    uint64_t sum = 0, word = 0;
+    frame_append(frames, &word, -frames->used % sizeof word);
+    frames->failed |= frames->used - frames->start > MAX_FRAME_BYTES;
+    if (frames->failed) return;
+    struct frame_header *header = (struct frame_header *)(frames->bytes + frames->start);
+    header->size = frames->used - frames->start;
+    for (size_t at = frames->start; at < frames->used; at += sizeof word) {
+        memcpy(&word, frames->bytes + at, sizeof word);
+        sum += word;
+    }
+    header->checksum = sum % CHECKSUM_MODULUS;
+}
+
+/* Lost frames are counted in place, where a full disk still has room for them. */
 static struct {
     char magic[8];
     uint64_t version, lost_frames;
@@ -49,7 +114,7 @@ static bool append(const char *bytes, size_t size) {
     return true;
 }
 
-static void count_loss(size_t frames) {
+static void count_lost(size_t frames) {
     if (!header.lost_frames) complain("records are being lost: %s", strerror(errno));
     header.lost_frames += frames;
     if (ftruncate(file, length) || pwrite(file, &header, sizeof header, 0) < 0) longest = 0;
@@ -82,7 +147,7 @@ static bool write_frames(struct frames *frames, bool last) {
     lock();
     errno = ENOMEM;
     bool written = file >= 0 && !frames->failed && append(frames->bytes, frames->used);
-    if (file >= 0 && !written) count_loss(frames->count);
+    if (file >= 0 && !written) count_lost(frames->count);
     if (file >= 0 && last) {
         close(file);
         file = -1;
@@ -110,14 +175,14 @@ bool spool_frame(enum frame_kind kind, const void *words, size_t size, const cha
     return spool_write(&frames);
 }
 
-void spool_note(const char *code, uint64_t count, const char *format, ...) {
+void diagnose(const char *code, uint64_t count, const char *format, ...) {
     char message[1024];
     va_list values;
     va_start(values, format);
     vsnprintf(message, sizeof message, format, values);
     va_end(values);
     struct frames frames = {0};
-    frame_begin(&frames, FRAME_NOTE, &count, sizeof count);
+    frame_begin(&frames, FRAME_DIAGNOSTIC, &count, sizeof count);
     frame_field(&frames, code);
     frame_field(&frames, message);
     frame_end(&frames);

@@ -1,9 +1,6 @@
 /* The spool, as readers/formats/spool/frames.py describes and reads it. */
 #pragma once
-
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "basics.h"
 
 enum frame_kind {
     FRAME_PROCESS = 1,
@@ -15,7 +12,7 @@ enum frame_kind {
     FRAME_CALL,
     FRAME_COPY,
     FRAME_RANGE,
-    FRAME_NOTE,
+    FRAME_DIAGNOSTIC,
     FRAME_END,
 };
 
@@ -47,5 +44,5 @@ void spool_close(void);
 bool spool_write(struct frames *);
 bool spool_frame(enum frame_kind, const void *words, size_t size, const char *text);
 /* A diagnostic for the user. `code` is declared in tables/codes/capture.toml. */
-__attribute__((format(printf, 3, 4))) void spool_note(const char *code, uint64_t count,
-                                                      const char *format, ...);
+__attribute__((format(printf, 3, 4))) void diagnose(const char *code, uint64_t count,
+                                                    const char *format, ...);

@@ -1,7 +1,13 @@
-/* The tool's entry points and its life: configured by the SDK, then one block after another. */
-#include <stdatomic.h>
-
-#include "tool.h"
+/* The tool's entry points and its life: configured by the SDK, then one block after another.
+ *
+ * A block is one stretch of capture, with one request and one spool: a whole process under
+ * `record`, or one `with rp.capture()`. */
+#include "counters.h"
+#include "dispatches.h"
+#include "owner.h"
+#include "process.h"
+#include "sampler.h"
+#include "traces.h"
 
 #define EXPORT __attribute__((visibility("default")))
 
@@ -38,17 +44,17 @@ static int start_counting(void) {
     if (!cause && request->interval_ns && !device.context)
         cause = "whole-device sampling needs rp.arm(device_sampling=True)";
     if (cause) {
-        spool_note("counters_refused", 1, "No counters are collected: %s", cause);
+        diagnose("counters_refused", 1, "No counters are collected: %s", cause);
         return STATUS_NOT_AVAILABLE;
     }
     int status = configs_create(request);
     if (status || request->interval_ns) return status;
     if ((status = sdk.start_context(counting.context))) {
-        spool_note("counters_refused", 1, "Counting did not start: %s", sdk_status_name(status));
+        diagnose("counters_refused", 1, "Counting did not start: %s", sdk_status_name(status));
         return status;
     }
     dispatches_admit(request, true);
-    spool_note("serialized_kernels", 1, "Counters were on, so each GPU ran one kernel at a time");
+    diagnose("serialized_kernels", 1, "Counters were on, so each GPU ran one kernel at a time");
     return STATUS_OK;
 }
 
@@ -68,7 +74,7 @@ static int begin_block(void) {
     dispatches_admit(request, false);
     int status = sdk.start_context(traces.context);
     if (status) {
-        spool_note("service_refused", 1, "Tracing kernels: %s", sdk_status_name(status));
+        diagnose("service_refused", 1, "Tracing kernels: %s", sdk_status_name(status));
         return status;
     }
     calls_start(request);

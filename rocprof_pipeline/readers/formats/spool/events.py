@@ -73,7 +73,7 @@ def _dispatches(heads: Words) -> Rows:
 
 
 def traces(window: Window) -> Iterator[Item]:
-    """Calls, copies and ranges, and then all that was noted about the window."""
+    """Calls, copies and ranges, and then the diagnostics of the window."""
     if window.has(Kind.CALL):
         yield from call_rows(_calls(window.texts(Kind.CALL)))
     if window.has(Kind.COPY):
@@ -83,18 +83,18 @@ def traces(window: Window) -> Iterator[Item]:
         function = pl.when(pl.col("is_mark") != 0).then(pl.lit(MARK)).otherwise(pl.lit("range"))
         named = {"domain": pl.lit("MARKER_CORE_API"), "function": function, "message": _field(0)}
         yield from call_rows(window.texts(Kind.RANGE).with_columns(**named))
-    if window.has(Kind.NOTE):
-        yield from _notes(window)
-    yield from window.notes
+    if window.has(Kind.DIAGNOSTIC):
+        yield from _diagnostics(window)
+    yield from window.diagnostics
 
 
-def _notes(window: Window) -> Iterator[Diagnostic]:
+def _diagnostics(window: Window) -> Iterator[Diagnostic]:
     """What the tool library reported."""
-    noted = window.texts(Kind.NOTE).select(
+    stated = window.texts(Kind.DIAGNOSTIC).select(
         pl.col("count").clip(1, 1 << 32), code=_field(0), message=_field(1).fill_null("")
     )
-    known = noted.filter(pl.col("code").is_in(list(codes())))
-    window.damaged("a note has an unknown code", noted.height - known.height)
+    known = stated.filter(pl.col("code").is_in(list(codes())))
+    window.damaged("a diagnostic has an unknown code", stated.height - known.height)
     for count, code, message in known.iter_rows():
         yield Diagnostic(code, window.source, message, count)
 

@@ -11,7 +11,7 @@ LAYOUT           `count` rows of `INSTANCE_WORDS`, then text: the names that `co
 SAMPLES          `count` values, one a row of its layout: uint32 if `value_bytes` is 4, else float64
 CALL             text: the domain, the function, then names and values of arguments in turn
 RANGE            text: the message
-NOTE             text: a diagnostic's code and message
+DIAGNOSTIC       text: a diagnostic's code and message
 """
 
 import struct
@@ -40,7 +40,9 @@ _FRAMES_PER_WINDOW = 1 << 16
 _SEPARATOR = "\x1f"
 
 Words = NDArray[np.int64]
-Kind = IntEnum("Kind", "PROCESS AGENT KERNEL DISPATCH LAYOUT SAMPLES CALL COPY RANGE NOTE END")
+Kind = IntEnum(
+    "Kind", "PROCESS AGENT KERNEL DISPATCH LAYOUT SAMPLES CALL COPY RANGE DIAGNOSTIC END"
+)
 
 _CALLER = ("thread_id", "correlation_id")
 _TIMES = ("start_ns", "end_ns")
@@ -63,7 +65,7 @@ WORDS: dict[Kind, tuple[str, ...]] = {
     Kind.CALL: (*_CALLER, "parent_id", *_TIMES, "returned"),
     Kind.COPY: ("operation", "bytes", "source_agent_id", "destination_agent_id", *_CALLER, *_TIMES),
     Kind.RANGE: ("is_mark", *_CALLER, "parent_id", *_TIMES),
-    Kind.NOTE: ("count",),
+    Kind.DIAGNOSTIC: ("count",),
     Kind.END: ("end_ns",),
 }
 INSTANCE_WORDS = ("instance_id", "counter", *DIMENSIONS)
@@ -77,7 +79,7 @@ class Window:
     source: str
     words: Words
     found: Words
-    notes: list[Diagnostic]
+    diagnostics: list[Diagnostic]
 
     def __post_init__(self) -> None:
         kinds, lengths = self.found[:, 2], self.found[:, 1]
@@ -89,7 +91,7 @@ class Window:
 
     def damaged(self, message: str, count: int) -> None:
         if count:
-            self.notes.append(Diagnostic("damaged_record", self.source, message, count))
+            self.diagnostics.append(Diagnostic("damaged_record", self.source, message, count))
 
     def has(self, kind: Kind) -> bool:
         return bool((self.found[:, 2] == kind).any())
@@ -127,9 +129,9 @@ class Window:
         try:
             texts = tails.cast(pl.String)
         except pl.exceptions.PolarsError:
-            decoded, notes = mended(tails, self.source)
+            decoded, diagnostics = mended(tails, self.source)
             texts = pl.Series(decoded, dtype=pl.String)
-            self.notes += notes
+            self.diagnostics += diagnostics
         fields = texts.str.strip_chars_end("\0").str.strip_suffix(_SEPARATOR).str.split(_SEPARATOR)
         return frames.with_columns(fields=fields)
 

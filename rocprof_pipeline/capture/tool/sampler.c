@@ -1,7 +1,34 @@
-/* Whole-device sampling. Each interval starts the counters anew, so a reading is of that interval
- * alone. Readings come through a buffer: SDK 0.5 has no other way, and SDK 1.0 does not say how
- * many it put into a caller's array. */
-#include "tool.h"
+/* The tool's one thread. It takes the whole-device samples, and empties the SDK's buffer of copies,
+ * which a kill would lose. */
+#include <signal.h>
+
+#include "counters.h"
+#include "owner.h"
+#include "process.h"
+#include "sampler.h"
+
+enum { FLUSH_NS = NS_PER_S / 10 };
+
+static pthread_mutex_t waiting = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t stopped = PTHREAD_COND_INITIALIZER;
+static pthread_t thread;
+static bool running, stopping;
+static const struct service *traces, *device;
+static uint64_t interval_ns;
+
+/* Returns false, and early, once the block is ending. */
+static bool timer_wait(uint64_t ns) {
+    struct timespec deadline = after_ns(ns);
+    pthread_mutex_lock(&waiting);
+    while (!stopping && ns && !pthread_cond_timedwait(&stopped, &waiting, &deadline)) continue;
+    bool go_on = !stopping;
+    pthread_mutex_unlock(&waiting);
+    return go_on;
+}
+
+/* Each interval starts the counters anew, so a reading is of that interval alone. Readings come
+ * through a buffer: SDK 0.5 has no other way, and SDK 1.0 does not say how many it put into a
+ * caller's array. */
 
 /* Above any dispatch ID, so that intervals and kernels can share a table. */
 static const uint64_t FIRST_INTERVAL_ID = 1ull << 34;
@@ -65,7 +92,7 @@ static void spool_gathered(struct dispatch interval) {
 }
 
 /* One interval, which is cut short if the block ends. Returns whether sampling can go on. */
-bool device_sample(const struct service *service, uint64_t interval_ns) {
+static bool device_sample(const struct service *service) {
     struct dispatch interval = {.device_sample = true, .counted = true};
     int status = sdk.start_context(service->context);
     if (!status) {
@@ -76,6 +103,41 @@ bool device_sample(const struct service *service, uint64_t interval_ns) {
     }
     sdk_stop(service);
     spool_gathered(interval);
-    if (status) spool_note("service_refused", 1, "Sampling the GPUs: %s", sdk_status_name(status));
+    if (status) diagnose("service_refused", 1, "Sampling the GPUs: %s", sdk_status_name(status));
     return !status;
+}
+
+static void *tick(void *unused) {
+    bool sampling = interval_ns;
+    uint64_t flushed_ns = now_ns();
+    do {
+        if (sampling) sampling = device_sample(device);
+        if (now_ns() - flushed_ns < FLUSH_NS) continue;
+        flushed_ns = now_ns();
+        sdk_flush(traces);
+    } while (timer_wait(sampling ? 0 : FLUSH_NS));
+    return NULL;
+}
+
+void timer_start(const struct service *to_flush, const struct service *to_sample, uint64_t ns) {
+    traces = to_flush;
+    device = to_sample;
+    interval_ns = ns;
+    stopping = false;
+    sigset_t all, programs; /* The program's signals are not for this thread. */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &programs);
+    running = !pthread_create(&thread, NULL, tick, NULL);
+    pthread_sigmask(SIG_SETMASK, &programs, NULL);
+    if (!running) diagnose("service_refused", 1, "The tool could not start its thread");
+}
+
+void timer_stop(void) {
+    if (!running) return;
+    pthread_mutex_lock(&waiting);
+    stopping = true;
+    pthread_cond_signal(&stopped);
+    pthread_mutex_unlock(&waiting);
+    pthread_join(thread, NULL);
+    running = false;
 }

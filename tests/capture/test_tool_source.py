@@ -1,6 +1,7 @@
-"""The structs that the tool declares for itself, against what was measured of AMD's headers."""
+"""The tool's source: its structs against what was measured of AMD's headers, and its layers."""
 
 import re
+import subprocess
 
 import pytest
 
@@ -54,4 +55,25 @@ def test_the_tools_statuses_and_diagnostic_codes_are_declared():
     text = "".join(path.read_text() for path in TOOL_SOURCES.glob("*.[ch]"))
     statuses = dict(re.findall(r"STATUS_(?!OK)(\w+) = (\d+)", text))
     assert statuses == {name: str(int(Status[name])) for name in statuses} != {}
-    assert set() < set(re.findall(r'spool_note\("(\w+)"', text)) <= codes().keys()
+    assert set() < set(re.findall(r'diagnose\("(\w+)"', text)) <= codes().keys()
+
+
+# The tool's files from the lowest up.
+LAYERS = [
+    *("owner", "request", "spool", "sdk", "process", "counters", "traces", "dispatches"),
+    *("sampler", "tool"),
+]
+
+
+def test_each_file_of_the_tool_uses_only_those_below_it(installation, tmp_path):
+    assert sorted(LAYERS) == sorted(path.stem for path in TOOL_SOURCES.glob("*.c"))
+    defined, needed = {}, {}
+    for layer in LAYERS:
+        built = compile_c(tmp_path / f"{layer}.o", "-c", TOOL_SOURCES / f"{layer}.c")
+        listing = subprocess.check_output(["nm", "--extern-only", "-P", built], text=True)
+        kinds = dict(line.split()[:2] for line in listing.splitlines())
+        needed[layer] = {symbol for symbol, kind in kinds.items() if kind == "U"}
+        defined |= dict.fromkeys(kinds.keys() - needed[layer], layer)
+    uses = {(layer, defined[name]) for layer in LAYERS for name in needed[layer] & defined.keys()}
+    assert ("tool", "dispatches") in uses
+    assert not {(user, used) for user, used in uses if LAYERS.index(used) > LAYERS.index(user)}

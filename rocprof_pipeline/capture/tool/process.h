@@ -1,0 +1,18 @@
+#pragma once
+#include "request.h"
+#include "sdk.h"
+
+extern struct agent {
+    struct sdk_agent stated;
+    struct config *configs;
+    size_t config_count;
+    uint64_t turn;
+} *agents;
+extern size_t agent_count;
+
+void process_inspect(void);
+int agents_query(void);
+struct agent *agent_of(handle id);
+uint64_t node_of(handle id);
+bool agent_selected(const struct agent *, const struct request *);
+void process_describe(const struct request *);
