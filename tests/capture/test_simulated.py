@@ -64,7 +64,7 @@ def test_counters_agree_instance_by_instance():
 def test_topologies_and_instance_ids_are_amds(shared):
     oracle = json.loads((shared / "oracle/block_dimensions.json").read_text())["agents"]
     order = pl.read_parquet(shared / "oracle/sample_order.parquet").sort("gpu", "block", "position")
-    launch = next(timeline.steps(1, 0, [1] * 5, 1000)).launches()
+    launch = next(timeline.steps(1, 0, [1] * 5, 1000)).cycles()
     assert len(oracle) == 9
     for name in oracle:
         properties = known_gpus()[name]

@@ -122,7 +122,7 @@ class SimulatedRun:
             ),
         )
         for steps in self._steps():
-            launched = steps.cycles()
+            launched = steps.dispatches()
             yield Rows("dispatches", launched.hstack(shapes[launched["kernel_id"]]))
 
     def _events(
