@@ -27,7 +27,7 @@ STREAM = """
 import ctypes, sys, threading, time
 import polars as pl, rocprof_pipeline as rp
 
-rp.arm()
+rp.arm(counters=True)
 step = ctypes.CDLL(sys.argv[1]).standin_step
 step(b"init"), step(b"load"), step(b"reading " + sys.argv[3].encode())
 for dispatches in (1, int(sys.argv[2])):  # The first block loads numba, and gives the right sum.
@@ -49,7 +49,7 @@ for dispatches in (1, int(sys.argv[2])):  # The first block loads numba, and giv
 
 
 def run(scale: float, folder: Path) -> Iterable[Row]:
-    rocm = build_rocm(folder, "1.0.0", build_tool(folder, "-O2"), "-O2")
+    rocm = build_rocm(folder, "1.3.2", build_tool(folder, "-O2"), "-O2")
     dispatches = max(4, round(DISPATCHES * scale))
     for label, reading in READINGS.items():
         yield from _streams(rocm, dispatches, reading, label)

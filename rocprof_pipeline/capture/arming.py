@@ -4,26 +4,38 @@ import ctypes
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from rocprof_pipeline.capture import checks, library, linking
+from rocprof_pipeline.capture import checks, driver, library, linking
 from rocprof_pipeline.capture.rocm import HIP, HSA, SDK, Rocm, named
+from rocprof_pipeline.capture.sdk_counters import SdkCounters
+from rocprof_pipeline.metrics.definitions import Definitions
+from rocprof_pipeline.profile.opening import UserDefinitions, options_of
 from rocprof_pipeline.readers.formats.spool.process import version_text
+from rocprof_pipeline.readers.scratch import scratch_folder
 from rocprof_pipeline.tables.errors import ProfilerError
 from rocprof_pipeline.tables.status import Status
 
 _HSA_VERSION_MAJOR, _HSA_NOT_INITIALIZED = 0, 0x100B
-_DEVICE_SAMPLING = "ROCPROF_PIPELINE_DEVICE_SAMPLING"
+_SERVICES = "ROCPROF_PIPELINE_ARM"
+_COUNTING = {"counters", "device_sampling"}
+
+# All that this process was armed with, since each arming writes the SDK's file anew.
+_definitions: list[Definitions] = []
 
 
-def arm(*, device_sampling: bool = False) -> None:
+def arm(
+    *, counters: bool = False, device_sampling: bool = False, definitions: UserDefinitions = None
+) -> None:
     """Prepare this process for `capture`. Call it before importing torch or anything else that
     loads the GPU runtime; afterwards it is an error.
 
-    `device_sampling` also prepares for `capture(device_metrics=...)`, for which the SDK tries to
-    lock the GPUs against other profilers.
+    That alone allows tracing, and leaves the GPU as it is. `counters` also allows counters for each
+    dispatch: each GPU then runs one kernel at a time, between blocks too. `device_sampling` allows
+    `capture(device_metrics=...)`. With either, the SDK may turn off the MI300's Peak TOPS Limiter.
+    Hardware counters of your own must be in `definitions` now.
 
     >>> import rocprof_pipeline as rp
     >>> try:
@@ -32,33 +44,41 @@ def arm(*, device_sampling: bool = False) -> None:
     ...     print(str(error).partition(":")[0])
     ROCm was not found
     """
-    arm_for(counters=device_sampling, device_sampling=device_sampling)
+    arm_for(options_of(definitions).definitions, counters=counters, device_sampling=device_sampling)
 
 
-def arm_for(*, counters: bool, device_sampling: bool) -> None:
+def arm_for(definitions: Sequence[Definitions], **wanted: bool) -> None:
+    """`wanted` has the names of `arm`'s arguments. What was armed before stays so."""
+    services = {name for name in wanted if wanted[name]}
+    earlier = set(os.environ.get(_SERVICES, "").split())
     if is_configured():
-        _require_of_tool(counters, device_sampling)
+        _require_of_tool(services, earlier)
         return
     rocm = Rocm.of_this_process()
-    checks.require(rocm, counters=counters)
+    checks.require(rocm, counters=bool(services & _COUNTING))
     armed = str(library.tool_path()) in os.environ.get("ROCP_TOOL_LIBRARIES", "").split(":")
     # HIP reports to the SDK as soon as code for it is loaded, and HSA only once it is initialised.
     if runtime_has_started() or (not armed and named(linking.loaded(), HIP)):
-        raise too_late()
-    os.environ.update(checks.variables(rocm))
-    if device_sampling:
-        os.environ[_DEVICE_SAMPLING] = "1"
+        raise too_late(services)
+    variables = checks.variables(rocm, device_sampling="device_sampling" in services)
+    _definitions.extend(each for each in definitions if each not in _definitions)
+    if (services | earlier) & _COUNTING:
+        sdk = SdkCounters(rocm, _definitions)
+        wanted_later = sdk.everything({str(gpu.agent.architecture) for gpu in driver.gpus()})
+        variables |= sdk.variables(wanted_later, scratch_folder() / "definitions")
+    os.environ.update(variables, **{_SERVICES: " ".join(sorted(services | earlier))})
 
 
-def _require_of_tool(counters: bool, device_sampling: bool) -> None:
+def _require_of_tool(services: set[str], armed: set[str]) -> None:
     """The tool has seen the SDK that is really in use, so there is no more need to guess."""
-    if device_sampling and _DEVICE_SAMPLING not in os.environ:
-        raise too_late("rp.arm(device_sampling=True)")
-    if counters and (obstacle := library.tool().rocprof_pipeline_obstacle()):
+    if services - armed:
+        raise too_late(services)
+    if not services & _COUNTING:
+        return
+    if obstacle := library.tool().rocprof_pipeline_obstacle():
         message = f"No counters can be collected in this process: {os.fsdecode(obstacle)}."
         raise ProfilerError(message, Status.NOT_AVAILABLE)
-    if counters:
-        checks.warn_of_power_state()
+    checks.warn_of_power_state()
 
 
 def is_configured() -> bool:
@@ -92,10 +112,12 @@ def _function(loaded: Path, name: str) -> Callable[..., int] | None:
     return None
 
 
-def too_late(call: str = "rp.arm()") -> ProfilerError:
+def too_late(services: Iterable[str] = ()) -> ProfilerError:
+    call = f"rp.arm({', '.join(f'{name}=True' for name in sorted(services))})"
     return ProfilerError(
-        f"The GPU runtime was loaded before this process was armed, and it is too late now. Start "
-        f"the process or the notebook kernel anew, and call {call} before importing torch.",
+        f"The GPU runtime was loaded before this process was armed for this, and it is too late "
+        f"now. Start the process or the notebook kernel anew, and call {call} before importing "
+        "torch.",
         Status.CONFIGURATION_LOCKED,
     )
 

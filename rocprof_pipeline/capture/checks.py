@@ -51,12 +51,14 @@ def warn_of_power_state() -> None:
         warnings.warn(power.finding, ProfilerWarning, stacklevel=2)
 
 
-def variables(rocm: Rocm) -> dict[str, str]:
+def variables(rocm: Rocm, *, device_sampling: bool) -> dict[str, str]:
     """What makes a GPU runtime load the SDK, and the SDK load the tool beside any others."""
     # The SDK drops whatever follows the last colon.
     tools = "".join(f"{path}:" for path in [*other_tools(), library.tool_path()])
     sdk = {} if rocm.finds_sdk_itself else {SDK_VARIABLE: str(rocm.sdk)}
-    return {"ROCP_TOOL_LIBRARIES": tools, **sdk}
+    # Or else SDK 1.3 locks the GPU anew for each interval, and warns each time that it cannot.
+    lock = {"ROCPROFILER_DEVICE_LOCK_AT_START": "1"} if device_sampling else {}
+    return {"ROCP_TOOL_LIBRARIES": tools, **sdk, **lock}
 
 
 def other_tools() -> list[str]:
@@ -114,18 +116,19 @@ def _sdk(rocm: Rocm) -> Check:
 def _aqlprofile(rocm: Rocm) -> Check:
     if rocm.aqlprofile:
         return Check("aqlprofile", "ok", str(rocm.aqlprofile))
-    remedy = "Install hsa-amd-aqlprofile, or link that name to the versioned file beside the SDK."
+    remedy = "Install hsa-amd-aqlprofile, or add its folder to LD_LIBRARY_PATH."
     return Check("aqlprofile", "failed", f"Counters need {AQLPROFILE}, which is missing. {remedy}")
 
 
 def _definitions(rocm: Rocm) -> Check:
-    remedy = f"Set {DEFINITIONS_VARIABLE} to a folder with the file of the SDK's ROCm release."
+    name, version = rocm.definitions_name, rocm.probe.version
+    remedy = f"Set {DEFINITIONS_VARIABLE} to a folder with the {name} of the SDK's ROCm release."
+    if rocm.definitions is None and version and version >= (1,):
+        return Check("definitions", "ok", f"The SDK has no {name}, so capture gives it one.")
     if rocm.definitions is None:
-        place = f" from {rocm.definitions_folder}" if rocm.definitions_folder else ""
-        finding = (
-            f"Counters need the SDK's config.yaml or counter_defs.yaml, which is missing{place}."
-        )
-    elif _is_of_another_release(rocm.definitions, rocm.probe.version):
+        place = "".join(f" from {folder}" for folder in rocm.definitions_folders[:1])
+        finding = f"Counters need the SDK's {name}, which is missing{place}."
+    elif _is_of_another_release(rocm.definitions, version):
         finding = f"{rocm.definitions} is of another release, which this SDK cannot read."
     else:
         return Check("definitions", "ok", str(rocm.definitions))

@@ -7,7 +7,11 @@ from rocprof_pipeline.assembly.capture import Capture
 from rocprof_pipeline.capture import checks
 from rocprof_pipeline.capture.request import REQUEST_VARIABLE, Request
 from rocprof_pipeline.capture.rocm import Rocm
+from rocprof_pipeline.capture.sdk_counters import SdkCounters
 from rocprof_pipeline.capture.spools import Destination, Spools
+from rocprof_pipeline.metrics.definitions import Definitions
+
+_REFUSALS = ("counters_refused", "service_refused")
 
 
 @dataclass(frozen=True)
@@ -17,26 +21,45 @@ class Recording:
     exit_code: int
     capture: Capture | None
 
+    @property
+    def was_refused(self) -> bool:
+        """Whether the SDK withheld something that was asked for."""
+        diagnostics = self.capture.diagnostics(complete=True) if self.capture else ()
+        return any(each.code in _REFUSALS for each in diagnostics)
+
 
 def record(
     command: Sequence[str],
-    plan: Callable[[], Sequence[Request]],
+    plan: Callable[[SdkCounters], Sequence[Request]],
+    definitions: Sequence[Definitions],
     destination: Destination | None,
     announce: Callable[[int], object],
 ) -> Recording:
     """`plan` is asked only once ROCm is known to be there. A pass that fails is the last."""
     rocm = Rocm.of_command(command)
     checks.require(rocm, counters=False)
-    passes = plan()
+    sdk = SdkCounters(rocm, definitions)
+    passes = plan(sdk)
     if any(request.groups for request in passes):
         checks.require(rocm, counters=True)
     spools = Spools(destination)
     try:
-        exit_code = _run_passes(command, passes, checks.variables(rocm), spools, announce)
+        variables = checks.variables(rocm, device_sampling=any(each.interval for each in passes))
+        if wanted := _counters_of(passes):
+            variables |= sdk.variables(wanted, spools.definitions)
+        exit_code = _run_passes(command, passes, variables, spools, announce)
     finally:
         if not spools.paths():
             spools.remove()
     return Recording(exit_code, spools.finish() if spools.paths() else None)
+
+
+def _counters_of(passes: Sequence[Request]) -> dict[str, list[str]]:
+    wanted: dict[str, list[str]] = {}
+    for request in passes:
+        for architecture, groups in request.groups.items():
+            wanted.setdefault(architecture, []).extend(name for group in groups for name in group)
+    return wanted
 
 
 def _run_passes(

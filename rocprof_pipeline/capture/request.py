@@ -9,9 +9,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from rocprof_pipeline.capture import driver, library
+from rocprof_pipeline.capture.sdk_counters import SdkCounters
 from rocprof_pipeline.counters.gpus import families
 from rocprof_pipeline.metrics.catalog import Catalog
-from rocprof_pipeline.metrics.definitions import Definitions
 from rocprof_pipeline.planning.passes import plan_groups
 from rocprof_pipeline.planning.requests import Job
 from rocprof_pipeline.tables import hsa
@@ -33,6 +33,7 @@ class Request:
     """One pass. `groups` maps a pattern of architectures to the configs that take turns there.
 
     With an `interval` in seconds the whole device is sampled, and no dispatch is counted.
+    Without `sdk`, counters go by their own names.
     """
 
     job: Job
@@ -40,6 +41,7 @@ class Request:
     calls: tuple[str, ...] = ()
     interval: float = 0.0
     rotate_by_kernel: bool = False
+    sdk: SdkCounters | None = None
 
     def serves(self, architecture: str) -> bool:
         return not self.groups or any(fnmatchcase(architecture, key) for key in self.groups)
@@ -52,7 +54,7 @@ class Request:
             ("rotate_every", self.job.rotate or 1),
             ("rotate_by_kernel", int(self.rotate_by_kernel)),
             *(("calls", pattern) for pattern in self.calls),
-            *(("group", " ".join([key, *g])) for key, own in self.groups.items() for g in own),
+            *(("group", self._group(key, g)) for key, own in self.groups.items() for g in own),
             *_filters(self.job),
         ]
         for key, value in lines:
@@ -64,15 +66,18 @@ class Request:
             raise ProfilerError(f"{patterns} is not a POSIX extended regular expression.")
         return text
 
+    def _group(self, key: str, counters: Sequence[str]) -> str:
+        return " ".join([key, *(self.sdk.words(key, counters) if self.sdk else counters)])
+
 
 def requests(
     jobs: Sequence[Job],
+    sdk: SdkCounters,
     *,
     device: Sequence[str] = (),
     interval: float = 0.0,
     rotate: bool = False,
     calls: Sequence[str] = (),
-    definitions: Sequence[Definitions] = (),
 ) -> list[Request]:
     """A request for each run of the program. With `rotate`, a job takes one run."""
     if device and any(job.groups for job in jobs):
@@ -85,9 +90,9 @@ def requests(
     patterns = tuple(_call_patterns(calls))
     found: list[Request] = []
     for job in jobs:
-        planned = _planned(replace(job, groups=(tuple(device),)) if device else job, definitions)
+        planned = _planned(replace(job, groups=(tuple(device),)) if device else job, sdk)
         by_kernel = rotate and not job.rotate
-        whole = Request(job, planned, patterns, interval if device else 0.0, by_kernel)
+        whole = Request(job, planned, patterns, interval if device else 0.0, by_kernel, sdk)
         found += [whole] if device or rotate or job.rotate or not planned else _passes(whole)
     return found
 
@@ -99,7 +104,7 @@ def _passes(whole: Request) -> Iterator[Request]:
         )
 
 
-def _planned(job: Job, definitions: Sequence[Definitions]) -> dict[str, Groups]:
+def _planned(job: Job, sdk: SdkCounters) -> dict[str, Groups]:
     """A GPU that cannot give the metrics, often an integrated one, is only traced."""
     gpus = driver.gpus()
     if gpus and (absent := [index for index in job.gpus if not 0 <= index < len(gpus)]):
@@ -117,7 +122,10 @@ def _planned(job: Job, definitions: Sequence[Definitions]) -> dict[str, Groups]:
     planned, errors = {}, {}
     for key, agent in agents.items() if job.groups else ():
         try:
-            passes = plan_groups(Catalog(agent, definitions), job.groups).passes
+            passes = plan_groups(Catalog(agent, sdk.user), job.groups).passes
+            if sdk.lacks(key):
+                message = f"This rocprofiler-sdk has no counters for {key}."
+                raise ProfilerError(message, Status.AGENT_ARCH_NOT_SUPPORTED)
             planned[key] = tuple(config.counters for config in passes)
         except ProfilerError as error:
             errors[key] = error

@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 
 from rocprof_pipeline.capture import linking
-from rocprof_pipeline.metrics.definitions import definitions_file
 
 SDK = "librocprofiler-sdk.so"
 REGISTER = "librocprofiler-register.so"
@@ -19,6 +18,8 @@ AQLPROFILE = "libhsa-amd-aqlprofile64.so"
 SDK_VARIABLE = "ROCPROFILER_REGISTER_LIBRARY"
 DEFINITIONS_VARIABLE = "ROCPROFILER_METRICS_PATH"
 
+# This release renamed the definitions file, and made a list of the variable.
+_RENAMING_SDK = (1, 2, 1)
 # Python packages that bring a ROCm of their own, in their folder `lib`.
 _BUNDLES = ("torch", "_rocm_sdk_core")
 
@@ -83,18 +84,30 @@ class Rocm:
 
     @property
     def aqlprofile(self) -> Path | None:
-        """The HSA runtime asks for it by its bare name, which a versioned file does not serve."""
-        folders = [*(copy.parent for copy in self.copies[:1]), *self.folders]
-        return next(filter(Path.is_file, (folder / AQLPROFILE for folder in folders)), None)
+        """The HSA runtime asks for its bare name. The tool gives that to a file beside the SDK."""
+        names = (AQLPROFILE, f"{AQLPROFILE}.1")
+        beside = [sdk.with_name(name) for sdk in self.copies[:1] for name in names]
+        elsewhere = [folder / AQLPROFILE for folder in self.folders]
+        return next(filter(Path.is_file, [*beside, *elsewhere]), None)
 
     @property
-    def definitions_folder(self) -> Path | None:
-        """The SDK's own, which it tries after those of its variable."""
-        return self.sdk and self.sdk.resolve().parent.parent / "share" / "rocprofiler-sdk"
+    def definitions_name(self) -> str:
+        is_renamed = (self.probe.version or ()) >= _RENAMING_SDK
+        return "config.yaml" if is_renamed else "counter_defs.yaml"
 
     @property
+    def definitions_folders(self) -> list[Path]:
+        """Where the SDK looks, in its order."""
+        own = [sdk.resolve().parent.parent / "share/rocprofiler-sdk" for sdk in self.copies[:1]]
+        listed = os.environ.get(DEFINITIONS_VARIABLE)
+        if (self.probe.version or ()) < _RENAMING_SDK:
+            return own if listed is None else [Path(listed)]
+        return [*map(Path, filter(None, (listed or "").split(":"))), *own]
+
+    @cached_property
     def definitions(self) -> Path | None:
-        return definitions_file(*filter(None, [self.definitions_folder]))
+        files = (folder / self.definitions_name for folder in self.definitions_folders)
+        return next((file for file in files if os.access(file, os.R_OK) and file.is_file()), None)
 
     @property
     def probe(self) -> linking.Probe:

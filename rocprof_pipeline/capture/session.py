@@ -13,6 +13,8 @@ from rocprof_pipeline.assembly.assembled import FileCapture
 from rocprof_pipeline.assembly.capture import Capture
 from rocprof_pipeline.capture import arming, driver, library
 from rocprof_pipeline.capture.request import REQUEST_VARIABLE, Request, requests
+from rocprof_pipeline.capture.rocm import Rocm
+from rocprof_pipeline.capture.sdk_counters import SdkCounters
 from rocprof_pipeline.capture.spools import Destination, Spools
 from rocprof_pipeline.capture.tailing import Tail
 from rocprof_pipeline.planning.configs import CounterConfig
@@ -74,19 +76,19 @@ def capture(
     device = _listed(device_metrics)
     if REQUEST_VARIABLE in os.environ:
         raise ProfilerError("`record` is already capturing this process.", Status.CONTEXT_CONFLICT)
-    arming.arm_for(counters=bool(names or device), device_sampling=bool(device))
+    options = options_of(definitions, False, "null")
+    arming.arm_for(options.definitions, counters=bool(names), device_sampling=bool(device))
     if isinstance(metrics, CounterConfig):
         _require_its_gpu(metrics, gpus)
     spans = () if dispatches is None else (dispatches,)
     job = Job((names,) if names else (), 0, kernels, exclude_kernels, (), spans, tuple(gpus))
-    options = options_of(definitions, False, "null")
     request, *more = requests(
         [job],
+        SdkCounters(Rocm.of_this_process(), options.definitions),
         device=device,
         interval=interval,
         rotate=rotate,
         calls=_listed(calls),
-        definitions=options.definitions,
     )
     if isinstance(metrics, CounterConfig):
         request, more = replace(request, groups={str(metrics._agent.architecture): (names,)}), []
@@ -230,5 +232,5 @@ def _check(captured: Capture) -> None:
     if not arming.is_configured() and arming.runtime_has_started():
         raise arming.too_late()
     if not any(frame.height for frame in captured.batches("dispatches", ["dispatch_id"])):
-        message = "The block saw no kernel: none was launched in it, or the filters left none."
+        message = "The block saw no kernel: none was launched, or a filter or a pause left none."
         warnings.warn(message, ProfilerWarning, stacklevel=3)

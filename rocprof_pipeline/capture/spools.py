@@ -42,6 +42,11 @@ class Spools:
         if destination is None:
             weakref.finalize(self, _discard, self.folder, os.getpid())
 
+    @property
+    def definitions(self) -> Path:
+        """A folder for what the SDK is to read, which every host reaches."""
+        return self.folder / "definitions"
+
     def paths(self) -> list[Path]:
         return sorted(self.folder.glob("*.spool"))
 

@@ -1,6 +1,7 @@
 """Capturing a command on trial, to see whether this machine's readings can be right."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import polars as pl
 
@@ -27,7 +28,9 @@ def examine(command: Sequence[str]) -> pl.DataFrame:
 
 def _trial(command: Sequence[str]) -> Iterator[Check]:
     try:
-        recording = record(command, lambda: requests([Job((_COUNTERS,))]), None, lambda _: None)
+        recording = record(
+            command, partial(requests, [Job((_COUNTERS,))]), (), None, lambda _: None
+        )
     except ProfilerError as error:
         yield Check("program", "failed", f"It was not run. {error}")
         return

@@ -23,6 +23,7 @@ class Definition:
     unit: str = ""
     adds_up: bool | None = None
     counter_id: int | None = None
+    event: int | None = None  # Its number in its block, where a definitions file says so.
     alternatives: tuple["Definition", ...] = ()
     estimate: str = ""
     outdated: tuple[str, ...] = ()

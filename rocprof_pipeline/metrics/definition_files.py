@@ -1,5 +1,6 @@
 """rocprofiler-sdk's definition files, in the layouts of ROCm 7 and of ROCm 6."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -68,11 +69,13 @@ def _definition(name: str, counter: Table, meaning: Table) -> Definition:
     block = meaning.field("block", str, "")
     if not (formula or block):
         raise meaning.error(f"{name} has neither an 'expression' nor a 'block'")
+    event = str(meaning.get("event"))
     return Definition(
         name,
         origin=Path(counter.source).name,
         formula=formula or None,
         block=None if formula else block,
+        event=int(event) if re.fullmatch("[0-9]{1,19}", event) and not formula else None,
         description=str(counter.get("description") or "").strip(),
         unit=counter.field("unit", str, ""),
         adds_up=counter.field("adds_up", bool) if "adds_up" in counter else None,

@@ -78,11 +78,6 @@ def installed_folder() -> str:
     return f"{os.environ.get(_FOLDERS, '')}:{root}/{_SHARED}"
 
 
-def definitions_file(*folders: Path) -> Path | None:
-    """The file that the SDK reads: the first in the folders of its variable, then in `folders`."""
-    return next(_files([*os.environ.get(_FOLDERS, "").split(":"), *folders]), None)
-
-
 def _files(folders: Iterable[str | Path]) -> Iterator[Path]:
     # SDK 1.2.1 renamed the file, and an upgrade can leave the older one behind.
     names = ("config.yaml", "counter_defs.yaml")

@@ -38,7 +38,7 @@ def refused(status, message, *metrics, **options):
 
 
 def block_after_block(folder):
-    rp.arm(device_sampling=True)
+    rp.arm(counters=True, device_sampling=True)
     take("init", "load", "launch", "push outer")
     with rp.capture("SQ_WAVES") as first:
         take("delay 2000", "launch 0 1 64 2", "launch 1 2")
@@ -50,7 +50,7 @@ def block_after_block(folder):
     assert first.profile.range_stats().select("path", "kernels").collect().rows() == [("outer", 3)]
     assert second.profile.api_calls.collect().height == 1
     assert "ROCP_TOOL_LIBRARIES" not in os.environ
-    assert rp.sdk_version() == "1.0.0"
+    assert rp.sdk_version() == "1.3.2"
     for part in (streaming, callbacks, other_requests, refusals, forking):
         part(folder)
 
@@ -131,6 +131,37 @@ def forking(folder):
     assert not spools.exists()
 
 
+def tracing_leaves_the_gpu_as_it_was(folder):
+    rp.arm()
+    take("init", "load", "launch", "copy 0 8")
+    with rp.capture() as run:
+        take("launch")
+    take("limited")
+    assert ids(run.profile) == [2]
+    assert run.profile.memory_copies.collect().is_empty()
+    assert run.profile.diagnostics.collect().is_empty()
+    refused(rp.Status.CONFIGURATION_LOCKED, r"arm\(counters=True\)", "SQ_WAVES")
+
+
+def counters_of_ones_own(folder):
+    own = folder / "own.yaml"
+    own.write_text("TCC_MINE: {architectures: {gfx90a/gfx942: {block: TCC, event: 200}}}")
+    rp.arm(counters=True, definitions=own)
+    take("init", "load")
+    level = "accumulate(SQ_LEVEL_WAVES,LOW_RES)"
+    with rp.capture(["TCC_MINE", level], definitions=own) as run:
+        take("launch")
+    assert collected(run.profile) == {"TCC_MINE", level}
+    own.write_text(own.read_text().replace("200", "201"))
+    redefined = rp.capture(["TCC_MINE", level], definitions=own)
+    with pytest.warns(rp.ProfilerWarning, match="cannot count TCC_MINE"), redefined as run:
+        take("launch")
+    assert collected(run.profile) == {level}
+    with rp.capture() as run:
+        take("launch")
+    assert run.profile.diagnostics.collect()["code"].to_list() == ["serialized_kernels"]
+
+
 def runtime_starts_within_the_block(folder):
     """The process was armed by its environment, as a notebook kernel is."""
     with rp.capture("SQ_WAVES") as run:
@@ -151,9 +182,11 @@ def runtime_is_loaded_before_it_starts(folder):
 
 
 def runtime_cannot_find_aqlprofile(folder):
-    """It lies beside the SDK, where this runtime does not look."""
+    """It was there when the process was armed."""
     ctypes.CDLL(str(folder / "libhsa-runtime64.so.1"))
-    rp.arm()
+    rp.arm(counters=True)
+    for path in Path(os.environ["ROCM_PATH"]).glob("lib/*aqlprofile*"):
+        path.unlink()
     take("init", "load")
     refused(rp.Status.NOT_AVAILABLE, "aqlprofile64.so is missing", "SQ_WAVES")
     with rp.capture() as run:

@@ -2,13 +2,16 @@ import os
 import shutil
 import subprocess
 import sys
-from functools import cache
+from functools import cache, partial
 
 import pytest
 
+from rocprof_pipeline.capture import rocm as capture_rocm
 from rocprof_pipeline.capture.request import REQUEST_VARIABLE, requests
+from rocprof_pipeline.capture.sdk_counters import SdkCounters
 from rocprof_pipeline.planning.requests import Job
 from tests.capture.standin.rocm import RELEASES, Rocm, build_rocm, build_tool
+from tests.cli import running
 from tests.needs import ROOT, need
 
 
@@ -33,7 +36,9 @@ def use(monkeypatch):
     """Makes a simulated ROCm this machine's."""
 
     def chosen(rocm):
-        for name in [name for name in os.environ if name.startswith(("ROCP", "ROCM", "HSA_"))]:
+        for name in [
+            name for name in os.environ if name.startswith(("ROCP", "ROCM", "ROCR", "HSA_"))
+        ]:
             monkeypatch.delenv(name)
         for name, text in {**rocm.variables, "PYTHONPATH": str(ROOT)}.items():
             monkeypatch.setenv(name, text)
@@ -53,9 +58,34 @@ def each_rocm(request, installation, use):
 
 
 @pytest.fixture
-def own_rocm(rocm, use, tmp_path):
-    """A copy from which a test may remove files."""
-    return use(Rocm(shutil.copytree(rocm.root, tmp_path / "rocm"), rocm.tool))
+def copy_of(installation, use, tmp_path):
+    """A copy of a release, from which a test may remove files."""
+
+    def copied(version, place="rocm"):
+        rocm = installation(version)
+        return use(Rocm(shutil.copytree(rocm.root, tmp_path / place, symlinks=True), rocm.tool))
+
+    return copied
+
+
+@pytest.fixture
+def own_rocm(copy_of):
+    return copy_of("1.0.0")
+
+
+@pytest.fixture
+def lake(tmp_path):
+    return tmp_path / "lake"
+
+
+@pytest.fixture
+def cli(capfd):
+    return partial(running.run, capfd)
+
+
+@pytest.fixture
+def record(cli, lake):
+    return lambda command, *options: cli("record", *options, "-o", lake, "--", *command)
 
 
 @pytest.fixture
@@ -69,16 +99,21 @@ def spools(tmp_path):
 def start(spools):
     """Starts the stand-in's program with the tool library and no `record` in between."""
 
-    def started(rocm, steps, counters=(), *, job=None, request=None, popen=None, **options):
+    def started(
+        rocm, steps, counters=(), *, job=None, request=None, popen=None, load=True, **options
+    ):
         job = job or Job((tuple(counters),) if counters else ())
-        request = request or requests([job], **options)[0]
+        request = (
+            request
+            or requests([job], SdkCounters(capture_rocm.Rocm.of_this_process(), ()), **options)[0]
+        )
         variables = {
             "ROCP_TOOL_LIBRARIES": f"{rocm.tool}:",
             REQUEST_VARIABLE: request.text(spools, "a-run", 1),
         }
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(
-            rocm.command(*steps), env=os.environ | variables, **pipes, **(popen or {})
+            rocm.command(*steps, load=load), env=os.environ | variables, **pipes, **(popen or {})
         )
 
     return started

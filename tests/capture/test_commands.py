@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from functools import partial
 from unittest import mock
 
 import polars as pl
@@ -16,26 +15,10 @@ import pytest
 import rocprof_pipeline as rp
 from rocprof_pipeline.capture import driver
 from tests.capture.standin.rocm import compile_c
-from tests.cli import running
 
 pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
 
 FIVE_OF_L2 = "TCC_HIT,TCC_MISS,TCC_READ,TCC_WRITE,TCC_REQ"
-
-
-@pytest.fixture
-def lake(tmp_path):
-    return tmp_path / "lake"
-
-
-@pytest.fixture
-def cli(capfd):
-    return partial(running.run, capfd)
-
-
-@pytest.fixture
-def record(cli, lake):
-    return lambda command, *options: cli("record", *options, "-o", lake, "--", *command)
 
 
 def shell(text, *commands):
@@ -133,7 +116,6 @@ def test_a_wheels_own_sdk_is_left_to_its_runtime(rocm, record, tmp_path):
     (tmp_path / "bin" / "python").symlink_to(shutil.which("printenv"))
     command = [tmp_path / "bin" / "python", "ROCPROFILER_REGISTER_LIBRARY"]
     assert record(command)[1] == ""
-    assert "torch/share/rocprofiler-sdk" in record(command, "--pmc", "SQ_WAVES")[2]
 
 
 def test_a_rocm_that_only_the_programs_own_search_path_leads_to(rocm, record, monkeypatch):
@@ -154,7 +136,8 @@ def test_a_rocm_that_only_the_programs_own_search_path_leads_to(rocm, record, mo
 def test_an_sdk_in_an_unusual_place(own_rocm, record, monkeypatch, file, variables):
     sdk = own_rocm.root / file
     sdk.parent.mkdir(exist_ok=True)
-    own_rocm.sdk.rename(sdk)
+    own_rocm.sdk.resolve().rename(sdk)
+    own_rocm.sdk.unlink()
     monkeypatch.chdir(own_rocm.root.parent)
     monkeypatch.delenv("ROCM_PATH")
     for name, text in variables.items():
@@ -205,16 +188,19 @@ def older_definitions(rocm):
     os.environ["ROCPROFILER_METRICS_PATH"] = str(rocm.root)
 
 
+def older_sdk_without_definitions(rocm):
+    rebuild(rocm, "*b = 6; return 0;")
+    rocm.remove("counter_defs.yaml")
+
+
 FAULTS = {
-    "ROCm was not found: there is no librocprofiler-sdk.so": lambda rocm: rocm.sdk.unlink(),
+    "ROCm was not found: there is no librocprofiler-sdk.so": lambda r: r.remove("*sdk.so*"),
     "The SDK cannot be loaded": lambda rocm: rocm.sdk.write_text("not a library"),
     "rocprofiler-sdk 0.4.0 at": lambda rocm: rebuild(rocm, "*b = 4; return 0;"),
     "is of another release": older_definitions,
     "A tool in ROCP_TOOL_LIBRARIES": lambda r: os.environ.update(ROCP_TOOL_LIBRARIES="libno.so"),
-    "libhsa-amd-aqlprofile64.so, which is missing": lambda r: next(
-        r.root.rglob("libhsa*")
-    ).unlink(),
-    "counter_defs.yaml, which is missing": lambda r: shutil.rmtree(r.root / "share"),
+    "libhsa-amd-aqlprofile64.so, which is missing": lambda rocm: rocm.remove("libhsa*"),
+    "counter_defs.yaml, which is missing": older_sdk_without_definitions,
     "tool library cannot be loaded": lambda r: os.environ.update(ROCPROF_PIPELINE_TOOL="/no/tool"),
 }
 

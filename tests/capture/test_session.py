@@ -15,8 +15,12 @@ def passes(name, folder):
     return done.stdout == "passed\n"
 
 
-def test_block_after_block(rocm, tmp_path):
-    assert passes("block_after_block", tmp_path)
+@pytest.mark.parametrize(
+    "name", ["block_after_block", "tracing_leaves_the_gpu_as_it_was", "counters_of_ones_own"]
+)
+def test_blocks(installation, use, tmp_path, name):
+    use(installation("1.3.2"))
+    assert passes(name, tmp_path)
 
 
 def test_a_process_that_its_environment_armed(installation, use, tmp_path, monkeypatch):
@@ -27,7 +31,7 @@ def test_a_process_that_its_environment_armed(installation, use, tmp_path, monke
 @pytest.mark.parametrize(
     "name", ["runtime_is_loaded_before_it_starts", "runtime_cannot_find_aqlprofile"]
 )
-def test_an_hsa_runtime_apart_from_the_sdk(rocm, tmp_path, name):
+def test_an_hsa_runtime_apart_from_the_sdk(own_rocm, tmp_path, name):
     runtime, source = tmp_path / "libhsa-runtime64.so.1", tmp_path / "hsa.c"
     source.write_text(
         "static int status = 0x100B; int hsa_init(void) { return status = 0; }"
@@ -43,7 +47,7 @@ def test_arming_too_late_is_an_error(rocm, tmp_path):
 
 @pytest.mark.parametrize("call", [rp.arm, rp.capture])
 def test_without_rocm_nothing_is_set(own_rocm, call):
-    own_rocm.sdk.unlink()
+    own_rocm.remove("librocprofiler-sdk*")
     before = dict(os.environ)
     with pytest.raises(
         rp.ProfilerError, match=r"ROCm was not found: there is no librocprofiler-sdk\.so"

@@ -79,7 +79,7 @@ def test_calls_of_every_table_with_arguments_and_return_values(each_rocm, spoole
     stale = 0xDEAD << 32
     steps = [f"hsa 1 2 {stale + 4097}", f"hsa 1 38 {2**64 - 1}", "hsa 2 0", "hsa 3 5", "hsa 4 1"]
     before, _ = rp.stamp()
-    profile = spooled(each_rocm, [*steps, "hsa 1 37", "hip 1"], calls=["hsa", "hip"])
+    profile = spooled(each_rocm, [*steps, "hsa 1 37", f"hip 1 {stale + 98}"], calls=["hsa", "hip"])
     calls = profile.api_calls.with_columns(rp.call_text()).sort("start_ns").collect()
     assert calls["call"].to_list() == [
         "hsa_system_get_info(attribute=10, value=11) = 4097",
@@ -89,7 +89,7 @@ def test_calls_of_every_table_with_arguments_and_return_values(each_rocm, spoole
         "dst_offset=14, range=15) = 0",
         "hsa_ext_program_destroy(program=10) = 0",
         "hsa_signal_create(initial_value=10, num_consumers=11, consumers=12, signal=13) = 0",
-        "hipLaunchKernel(...)",
+        "hipLaunchKernel(function_address=10, numBlocks=11) = 98",
     ]
     assert calls["domain"].n_unique() == 5
     assert (calls["thread_id"] == calls["pid"]).all()
@@ -147,6 +147,40 @@ def test_ranges_copies_and_the_range_of_each_kernel(each_rocm, spooled, calls):
     assert copies.collect().rows() == [("HOST_TO_DEVICE", 4096, 0, 2, 100_000)]
 
 
+def test_what_a_hip_function_returns_is_given_only_if_it_is_a_status(rocm, spooled):
+    calls = spooled(rocm, ["hip 0 1", "hip 3 140000000"], calls=["hip"]).api_calls
+    assert column(calls.sort("start_ns"), "return_value") == ["1", None]
+
+
+def test_the_kernels_of_a_graph_lead_to_its_launch_unasked(each_rocm, spooled):
+    profile = spooled(each_rocm, ["push step", "graph", "graph", "pop", "hip 1"], WAVES)
+    launches = profile.api_calls.with_columns(rp.call_text()).sort("start_ns").collect()
+    assert launches["call"].to_list() == ["hipGraphLaunch(graphExec=10, stream=11) = 0"] * 2
+    first, second = launches["correlation_id"]
+    assert column(profile.dispatches, "correlation_id")[:6] == [first] * 3 + [second] * 3
+    assert len(counters_by_dispatch(profile)) == 7
+    assert profile.range_stats().select("path", "kernels").collect().rows() == [("step", 6)]
+
+
+def test_nothing_is_kept_of_a_pause_but_the_ranges_that_reach_out_of_it(each_rocm, spooled):
+    work = ["hip 1", "copy 0 8", "mark in"]
+    steps = [*work, "pause", "pause", *work, "push late", "resume", *work, "pop"]
+    profile = spooled(each_rocm, steps, WAVES, calls=["hip"])
+    assert counters_by_dispatch(profile) == {1: WAVES, 3: WAVES}
+    assert column(profile.dispatches, "dispatch_id") == [1, 3]
+    assert column(profile.ranges, "path") == ["in", "late", "late/in"]
+    assert len(column(profile.memory_copies, "bytes")) == 2
+    assert len(column(profile.api_calls, "function")) == 2
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"), [(["pause 1"], [2, 3]), (["pause", "resume 1"], [1])]
+)
+def test_one_thread_is_paused_or_resumed_alone(rocm, spooled, steps, expected):
+    profile = spooled(rocm, [*steps, "launch", "threads 1 1"])
+    assert column(profile.dispatches, "dispatch_id") == expected
+
+
 @pytest.mark.parametrize(
     ("filters", "expected"),
     [
@@ -177,35 +211,38 @@ def test_rotation_gives_each_kernel_of_a_loop_every_group(rocm, spooled):
     assert counters_by_dispatch(profile) == {1: WAVES, 2: hits, 3: hits, 4: WAVES}
 
 
-def test_an_accumulated_counter_is_defined_in_the_sdk(rocm, spooled):
-    name = "accumulate(SQ_LEVEL_WAVES,HIGH_RES)"
-    assert counters_by_dispatch(spooled(rocm, ["launch 1"], [name])) == {1: [name]}
-
-
-def test_device_samples_are_a_time_series_of_the_same_metrics(each_rocm, spooled):
-    options = {"device": ["L2CacheHit"], "interval": 0.005}
-    profile = spooled(each_rocm, ["launch", "sleep 100"], **options)
-    intervals = profile.filter(pl.col("device_sample"))
-    assert set(column(intervals.metrics("L2CacheHit"), "L2CacheHit")) == {50.0}
-    series = intervals.dispatches.collect().partition_by("architecture")
-    assert len(series) == 2
-    for own in series:
-        assert own.height > 1
-        assert own["duration_ns"][:-1].min() >= 5_000_000
-        assert (own["start_ns"][1:] >= own["end_ns"][:-1]).all()
-    assert column(profile.kernel_stats(), "calls") == [1]
-
-
 @pytest.fixture(params=["address,undefined", "thread"])
 def sanitized(request, rocm, installation, monkeypatch):
     monkeypatch.setenv("TSAN_OPTIONS", "atexit_sleep_ms=0")
-    return installation("1.0.0", f"-fsanitize={request.param}", "-fno-sanitize-recover=all", "-g")
+    built = installation("1.0.0", f"-fsanitize={request.param}", "-fno-sanitize-recover=all", "-g")
+    # A sanitizer wraps dlopen, which then no longer searches the folder of its caller.
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(built.sdk.parent))
+    return built
+
+
+def take_blocks(rocm, count, request, armed):
+    variables = {"ROCP_TOOL_LIBRARIES": str(rocm.tool), "ROCPROF_PIPELINE_ARM": armed}
+    command = rocm.command(f"blocks {count} {request}")
+    subprocess.run(command, env=os.environ | variables, check=True, timeout=240)
+
+
+@pytest.mark.parametrize("armed", ["counters", ""], ids=["counted", "traced"])
+def test_a_thousand_blocks_beside_two_launching_threads(installation, use, spools, armed):
+    request = raw(*[WAVES] * bool(armed)).text(spools, "a-run", 1)
+    take_blocks(use(installation("1.3.2")), 1000, request, armed)
+    paths = list(spools.iterdir())
+    assert len(paths) == 1000
+    for path in paths:
+        windows = list(Cursor(path.name, path).windows(path.stat().st_size))
+        found = {kind: sum(len(each.heads(kind)) for each in windows) for kind in Kind}
+        assert found[Kind.DISPATCH] > 0
+        assert found[Kind.SAMPLES] == found[Kind.DISPATCH] * bool(armed)
+        assert found[Kind.END] == 1
 
 
 def test_blocks_begin_and_end_amid_launches_under_a_sanitizer(sanitized, spools):
     request = replace(raw(("SQ_WAVES",)), calls=("*",)).text(spools, "a-run", 1)
-    environment = os.environ | {"ROCP_TOOL_LIBRARIES": str(sanitized.tool)}
-    subprocess.run(sanitized.command(f"blocks {request}"), env=environment, check=True, timeout=120)
+    take_blocks(sanitized, 20, request, "counters")
     profile = rp.scan(spools)
     dispatches = profile.dispatches.collect()
     assert dispatches["process_key"].n_unique() == 20

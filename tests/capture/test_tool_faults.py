@@ -10,22 +10,21 @@ from rocprof_pipeline.capture.request import Request
 from rocprof_pipeline.planning.requests import Job
 from tests.capture.looking import WAVES, column, counters_by_dispatch, diagnostics, raw
 from tests.capture.standin import generate
-from tests.capture.standin.rocm import Rocm
 
 pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
 
 
 @pytest.mark.parametrize(
-    ("group", "status"),
+    ("group", "refusal"),
     [
         (("SQ_WAVES", "NO_SUCH"), "NO_SUCH: ROCPROFILER_STATUS_ERROR_COUNTER_NOT_FOUND"),
-        (("TCC_HIT", *generate.ALIKE["TCC_HIT"]), "EXCEEDS_HW_LIMIT"),
+        (("TCC_HIT", *generate.ALIKE["TCC_HIT"]), "TCC_REQ: ROCPROFILER_STATUS_ERROR_EXCEEDS_HW"),
     ],
 )
-def test_refused_counters_leave_the_program_running_and_traced(rocm, spooled, group, status):
+def test_a_refused_counter_costs_only_itself(rocm, spooled, group, refusal):
     profile = spooled(rocm, ["launch"], request=raw(group))
-    assert column(profile.dispatches, "dispatch_id") == [1]
-    assert status in diagnostics(profile)["counters_refused"]
+    assert counters_by_dispatch(profile) == {1: sorted(group[:-1])}
+    assert refusal in diagnostics(profile)["counters_refused"]
 
 
 def test_a_gpu_without_the_counters_is_only_traced(rocm, spooled):
@@ -42,10 +41,18 @@ def test_another_tool_that_counts_is_reported(rocm, spooled, monkeypatch):
 
 @pytest.mark.parametrize("name", ["counter_defs.yaml", "libhsa-amd-aqlprofile64.so"])
 def test_the_tool_itself_keeps_from_what_would_abort(own_rocm, spooled, name):
-    next(own_rocm.root.rglob(name)).unlink()
-    profile = spooled(own_rocm, ["launch"], WAVES)
+    own_rocm.remove(f"{name}*")
+    profile = spooled(own_rocm, ["launch"], request=raw(WAVES))
     assert f"{name} is missing" in diagnostics(profile)["counters_refused"]
     assert column(profile.dispatches, "dispatch_id") == [1]
+
+
+def test_from_sdk_1_2_1_the_older_name_of_the_definitions_is_no_use(copy_of, spooled):
+    rocm = copy_of("1.3.2")
+    (file,) = rocm.root.rglob("config.yaml")
+    file.rename(file.with_name("counter_defs.yaml"))
+    profile = spooled(rocm, ["launch"], request=raw(WAVES))
+    assert "config.yaml is missing" in diagnostics(profile)["counters_refused"]
 
 
 @pytest.mark.parametrize("version", ["400", "20000"])
@@ -115,9 +122,14 @@ def test_a_forked_child_neither_hangs_nor_writes(each_rocm, spooled, spools, for
     assert len(list(spools.iterdir())) == 1
 
 
-def test_a_child_forked_before_the_gpu_was_used_has_its_own_spool(rocm, spooled, monkeypatch):
-    monkeypatch.setattr(Rocm, "command", lambda self, *steps: [self.root / "program", *steps])
-    profile = spooled(rocm, ["init", "fork", "split", "load", "launch"], WAVES)
+def test_a_child_forked_between_the_first_queue_and_the_first_code_object(each_rocm, spooled):
+    profile = spooled(each_rocm, ["init", "queue", "fork", "load", "launch"], WAVES, load=False)
+    assert counters_by_dispatch(profile) == {1: WAVES}
+
+
+@pytest.mark.parametrize("steps", [["configure", "fork", "split", "init"], ["init", "split"]])
+def test_a_child_forked_before_the_gpu_was_used_has_its_own_spool(rocm, spooled, steps):
+    profile = spooled(rocm, [*steps, "load", "launch"], WAVES, load=False)
     assert len(set(column(profile.dispatches, "pid"))) == 2
     assert column(profile.metrics("SQ_WAVES"), "SQ_WAVES") == [512036.0] * 2
     assert not diagnostics(profile)

@@ -39,9 +39,9 @@ def assertions(measured):
                 break
 
 
-@pytest.mark.parametrize("release", ["6.3", "6.4", "7.0", "develop"])
+@pytest.mark.parametrize("release", ["6.3", "6.4", "7.0", "develop", "2026"])
 def test_every_field_is_where_the_sdk_has_it(installation, tmp_path, release):
-    checks = list(assertions(generate.live("sdk_layouts")["releases"][release]))
+    checks = list(assertions(generate.layouts(release)))
     source = tmp_path / "layouts.c"
     lines = ['#include "sdk.h"', *(f'_Static_assert({check}, "{check}");' for check in checks)]
     source.write_text("\n".join(lines))
@@ -60,7 +60,17 @@ def test_the_tools_statuses_and_diagnostic_codes_are_declared():
 
 # The tool's files from the lowest up.
 LAYERS = [
-    *("owner", "request", "spool", "sdk", "process", "counters", "traces", "dispatches"),
+    *(
+        "owner",
+        "request",
+        "spool",
+        "sdk",
+        "installation",
+        "process",
+        "counters",
+        "traces",
+        "dispatches",
+    ),
     *("sampler", "tool"),
 ]
 

@@ -75,10 +75,8 @@ def test_frames_that_straddle_windows(saved, monkeypatch):
 
 
 def test_a_later_version_is_refused(saved):
-    with pytest.raises(
-        rp.ProfilerError, match="spool of version 2, and this release reads version 1"
-    ):
-        rp.scan(saved(spool(PARTS, version=2)))
+    with pytest.raises(rp.ProfilerError, match="spool of version 3, and this release reads 1 to 2"):
+        rp.scan(saved(spool(PARTS, version=3)))
 
 
 def test_a_frame_beyond_the_limit_ends_the_reading(saved):

@@ -1,5 +1,4 @@
 /* Counters: from the names of a request to the SDK's configs, and from its samples to frames. */
-#include <ctype.h>
 #include <fnmatch.h>
 
 #include "counters.h"
@@ -15,25 +14,15 @@ static const struct {
     {"DIMENSION_INSTANCE", 5},
 };
 
-static bool same_but_for_spaces(const char *spaced, const char *plain) {
-    for (; *spaced; spaced++)
-        if (*spaced != ' ' && *spaced != *plain++) return false;
-    return !*plain;
-}
+static const handle UNKNOWN = UINT64_MAX;
 
-/* A name such as accumulate(X,HIGH_RES) is found as the formula of one of the SDK's metrics. */
 static int on_counters(handle agent, const handle *ids, size_t count, void *data) {
     struct config *config = data;
     for (size_t i = 0; i < count; i++) {
         struct sdk_counter_info info = {0};
         if (sdk.query_counter_info(ids[i], COUNTER_INFO_VERSION, &info) || !info.name) continue;
-        for (size_t c = 0; c < config->counter_count; c++) {
-            struct counter *counter = &config->counters[c];
-            if (strchr(counter->name, '(')
-                    ? info.expression && same_but_for_spaces(info.expression, counter->name)
-                    : !strcmp(info.name, counter->name))
-                counter->id = ids[i];
-        }
+        for (size_t c = 0; c < config->counter_count; c++)
+            if (!strcmp(info.name, config->counters[c].sdk_name)) config->counters[c].id = ids[i];
     }
     return STATUS_OK;
 }
@@ -49,70 +38,97 @@ static int on_dimensions(handle id, const struct sdk_dimension *stated, size_t c
     return STATUS_OK;
 }
 
-/* Where the SDK has no metric for an accumulated counter, SDK 1 lets us define one. Its handle is
- * then taken from the agent's list, like the others. */
-static int define(struct config *config, struct counter *counter, handle agent) {
-    char name[256];
-    if (!strchr(counter->name, '(')) return STATUS_COUNTER_NOT_FOUND;
-    snprintf(name, sizeof name, "RP_%s", counter->name);
-    for (char *at = name; *at; at++)
-        if (!isalnum((unsigned char)*at)) *at = '_';
-    int status = sdk.create_counter(name, strlen(name), counter->name, strlen(counter->name), "", 0,
-                                    agent, &counter->id);
-    return status ? status : sdk.iterate_agent_supported_counters(agent, on_counters, config);
-}
-
-static int name_counters(struct config *config, const char *names) {
-    config->counters = calloc(strlen(names) / 2 + 1, sizeof *config->counters);
+/* A word is the SDK's name for a counter and then, each after "=", any others for the spool. */
+static int name_counters(struct config *config, const char *words) {
+    config->counters = calloc(strlen(words) / 2 + 1, sizeof *config->counters);
     if (!config->counters) return STATUS_OUT_OF_RESOURCES;
-    while (*(names += strspn(names, " "))) {
-        char *name = strndup(names, strcspn(names, " "));
-        if (!name) return STATUS_OUT_OF_RESOURCES;
-        config->counters[config->counter_count++] = (struct counter){UINT64_MAX, .name = name};
-        names += strlen(name);
+    while (*(words += strspn(words, " "))) {
+        char *word = strndup(words, strcspn(words, " ")), *rest = word;
+        if (!word) return STATUS_OUT_OF_RESOURCES;
+        words += strlen(word);
+        strsep(&rest, "=");
+        config->counters[config->counter_count++] =
+            (struct counter){UNKNOWN, .sdk_name = word, .names = rest ? rest : word};
     }
     return config->counter_count ? STATUS_OK : STATUS_INVALID_ARGUMENT;
 }
 
-/* On failure, `blamed` is narrowed to one counter if one is at fault. */
-static int create(struct config *config, handle agent, const char **blamed) {
-    int status = name_counters(config, *blamed);
-    if (!status) status = sdk.iterate_agent_supported_counters(agent, on_counters, config);
-    if (status) return status;
-    handle ids[config->counter_count];
-    for (size_t c = 0; c < config->counter_count; c++) {
-        struct counter *counter = &config->counters[c];
-        if (counter->id == UINT64_MAX && (status = define(config, counter, agent))) {
-            *blamed = counter->name;
-            return status;
+/* A config holds GPU memory, and a kernel that outlasts its block may still use it. So none is
+ * destroyed, and later blocks use the same again. */
+static int sdk_config(handle agent, handle *ids, size_t count, handle *id) {
+    static struct made {
+        struct made *earlier;
+        handle agent, id;
+        size_t count;
+        handle ids[];
+    } *last;
+    size_t size = count * sizeof *ids;
+    for (size_t c = 0; c < count; c++)
+        if (ids[c] == UNKNOWN) return STATUS_COUNTER_NOT_FOUND;
+    struct made *made = last;
+    while (made && (made->agent != agent || made->count != count || memcmp(made->ids, ids, size)))
+        made = made->earlier;
+    if (!made) {
+        handle created = 0;
+        int status = sdk.create_counter_config(agent, ids, count, &created);
+        if (status) return status;
+        if (!(made = malloc(sizeof *made + size))) return STATUS_OUT_OF_RESOURCES;
+        *made = (struct made){last, agent, created, count};
+        memcpy(made->ids, ids, size);
+        last = made;
+    }
+    *id = made->id;
+    return STATUS_OK;
+}
+
+static void diagnose_refusal(const struct agent *agent, const char *names, int status) {
+    diagnose("counters_refused", 1, "GPU %u (%s) cannot count %s: %s",
+             agent->stated.logical_node_type_id, agent->stated.name, names,
+             sdk_status_name(status));
+}
+
+/* The SDK takes a list whole or not at all, so one that it refuses is built up counter by counter.
+ * Those that it will not add are dropped. */
+static int create(struct config *config, const struct agent *agent) {
+    size_t asked = config->counter_count, kept = 0;
+    handle ids[asked];
+    for (size_t c = 0; c < asked; c++) ids[c] = config->counters[c].id;
+    int status = sdk_config(agent->stated.id, ids, asked, &config->id);
+    for (size_t c = 0; c < asked; c++) {
+        struct counter counter = config->counters[c];
+        ids[kept] = counter.id;
+        int refusal = status ? sdk_config(agent->stated.id, ids, kept + 1, &config->id) : STATUS_OK;
+        if (refusal) {
+            diagnose_refusal(agent, counter.names, refusal);
+            free(counter.sdk_name);
+            continue;
         }
         /* Now, since the SDK's tables are gone when the last samples come in during exit. */
-        sdk.iterate_counter_dimensions(counter->id, on_dimensions, counter);
-        ids[c] = counter->id;
+        sdk.iterate_counter_dimensions(counter.id, on_dimensions, &counter);
+        config->counters[kept++] = counter;
     }
-    return sdk.create_counter_config(agent, ids, config->counter_count, &config->id);
+    config->counter_count = kept;
+    return kept ? STATUS_OK : status;
 }
 
 static void release(struct config *config) {
-    for (size_t c = 0; c < config->counter_count; c++) free(config->counters[c].name);
+    for (size_t c = 0; c < config->counter_count; c++) free(config->counters[c].sdk_name);
     free(config->counters);
     free(config->instance_ids);
 }
 
-static int add_config(struct agent *agent, const char *names) {
+static int add_config(struct agent *agent, const char *words) {
     void *grown = realloc(agent->configs, (agent->config_count + 1) * sizeof *agent->configs);
     if (!grown) return STATUS_OUT_OF_RESOURCES;
     agent->configs = grown;
     struct config config = {0};
-    int status = create(&config, agent->stated.id, &names);
-    if (status) {
-        diagnose("counters_refused", 1, "GPU %u (%s) cannot count %s: %s",
-                 agent->stated.logical_node_type_id, agent->stated.name, names,
-                 sdk_status_name(status));
-        release(&config);
-    } else {
-        agent->configs[agent->config_count++] = config;
-    }
+    int status = name_counters(&config, words);
+    if (!status)
+        status = sdk.iterate_agent_supported_counters(agent->stated.id, on_counters, &config);
+    if (status) diagnose_refusal(agent, words, status);
+    else status = create(&config, agent);
+    if (status) release(&config);
+    else agent->configs[agent->config_count++] = config;
     return status;
 }
 
@@ -135,7 +151,6 @@ int configs_create(const struct request *request) {
     return status;
 }
 
-/* The SDK keeps its configs, since a kernel that outlasts its block may still use one. */
 void configs_free(void) {
     for (struct agent *agent = agents; agent < agents + agent_count; agent++) {
         while (agent->config_count) release(&agent->configs[--agent->config_count]);
@@ -186,7 +201,7 @@ static void describe_layout(struct frames *frames, struct config *config,
     for (size_t i = 0; i < count && !frames->failed; i++)
         describe_instance(frames, config, config->instance_ids[i] = samples[i].id);
     for (size_t c = 0; c < config->counter_count; c++)
-        frame_field(frames, config->counters[c].name);
+        frame_field(frames, config->counters[c].names);
     frame_end(frames);
 }
 

@@ -7,7 +7,8 @@ enum { DIMENSIONS = 6 };
 
 struct counter {
     handle id;
-    char *name;
+    char *sdk_name;
+    const char *names; /* Those that the spool gives it, with "=" between. */
     uint64_t dimension_ids[DIMENSIONS];
     bool has_dimension[DIMENSIONS];
 };

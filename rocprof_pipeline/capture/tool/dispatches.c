@@ -129,23 +129,16 @@ static void apply_filters(struct flight *flight, const struct sdk_dispatch_info 
     if (counting && agent->config_count) flight->config = next_config(agent, kernel);
 }
 
-/* The ID that leads to a dispatch's range: that of a call that is spooled or else, as in rocprofv3,
- * the range's own. The SDK's may be of a call that the request leaves out. */
-static uint64_t cause_of_launch(uint64_t stated) {
-    if (outermost_call()) return outermost_call();
-    return innermost_range() ? innermost_range() : stated;
-}
-
-/* Both the enqueue and the counting callback announce a dispatch, on the launching thread. */
-static struct flight *announce(const struct sdk_dispatch_info *info, uint64_t correlation_id) {
-    struct flight *flight = find(info->dispatch_id);
-    if (flight || !request || !(flight = calloc(1, sizeof *flight))) return flight;
+static struct flight *announce(const struct event *event, const struct sdk_dispatch_info *info) {
+    struct flight *flight = calloc(1, sizeof *flight);
+    if (!flight) return NULL;
     flight->dispatch = (struct dispatch){
         .dispatch_id = info->dispatch_id,
         .agent_id = node_of(info->agent_id),
         .queue_id = info->queue_id,
         .kernel_id = info->kernel_id,
-        .correlation_id = cause_of_launch(correlation_id),
+        .thread_id = event->thread_id,
+        .correlation_id = cause_of_launch(event->correlation_id),
         .scratch_bytes = info->private_segment_size,
         .lds_bytes = info->group_segment_size,
         .workgroup = {info->workgroup_size[0], info->workgroup_size[1], info->workgroup_size[2]},
@@ -211,12 +204,10 @@ static void deliver(const struct delivery *delivery) {
 }
 
 static void on_enqueue(const struct event *event, const struct sdk_dispatch_info *info) {
+    if (is_paused(event->thread_id, UINT64_MAX)) return;
     pthread_mutex_lock(&flying);
-    struct flight *flight = announce(info, event->correlation_id);
-    if (flight) {
-        flight->dispatch.thread_id = event->thread_id;
-        flight->awaited |= COMPLETION;
-    }
+    struct flight *flight = request ? announce(event, info) : NULL;
+    if (flight) flight->awaited = COMPLETION;
     pthread_mutex_unlock(&flying);
 }
 
@@ -229,10 +220,11 @@ static void on_dispatch(const struct event *event) {
                                    data->start_timestamp, data->end_timestamp, NULL, 0});
 }
 
+/* This follows the enqueue callback. A dispatch that gets no config runs uncounted. */
 static void on_choice(struct sdk_counting_data data, handle *config, uint64_t *user, void *unused) {
     if (forked()) return;
     pthread_mutex_lock(&flying);
-    struct flight *flight = announce(&data.dispatch_info, data.correlation_id[0]);
+    struct flight *flight = find(data.dispatch_info.dispatch_id);
     if (flight && flight->config) {
         *config = flight->config->id;
         flight->dispatch.counted = true;

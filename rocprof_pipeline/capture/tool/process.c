@@ -7,7 +7,7 @@
 struct agent *agents;
 size_t agent_count;
 
-static char *rank, *job_id;
+static char *rank, *job_id, *visible_gpus;
 
 static char *first_set(const char *const *names) {
     for (; *names; names++)
@@ -20,6 +20,18 @@ void process_inspect(void) {
     rank = first_set((const char *[]){"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "RANK",
                                       "SLURM_PROCID", NULL});
     job_id = first_set((const char *[]){"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", NULL});
+    visible_gpus = first_set((const char *[]){"ROCR_VISIBLE_DEVICES", NULL});
+}
+
+/* The SDK lists the GPUs that the runtime hides too. SDK 0.5 does not say which, so there the
+ * variable is read, unless it names a GPU by anything but its number. */
+static bool is_hidden(const struct sdk_agent *agent) {
+    if (agent->size > sizeof *agent) return !(agent->runtime_visibility & VISIBLE_TO_HSA);
+    char *at = visible_gpus;
+    if (!at || !*at || at[strspn(at, "0123456789, ")]) return false;
+    while (*(at += strspn(at, ", ")))
+        if (strtoul(at, &at, 10) == agent->logical_node_type_id) return false;
+    return true;
 }
 
 static int on_agents(int version, const struct sdk_agent **stated, size_t count, void *data) {
@@ -28,6 +40,7 @@ static int on_agents(int version, const struct sdk_agent **stated, size_t count,
     for (agent_count = 0; agent_count < count; agent_count++) {
         struct sdk_agent *agent = &agents[agent_count].stated;
         *agent = *stated[agent_count];
+        agents[agent_count].hidden = is_hidden(agent);
         agent->name = strdup(agent->name ? agent->name : "");
         agent->product_name = agent->product_name ? strdup(agent->product_name) : NULL;
         if (!agent->name) return STATUS_OUT_OF_RESOURCES;
@@ -52,7 +65,7 @@ uint64_t node_of(handle id) {
 }
 
 bool agent_selected(const struct agent *agent, const struct request *request) {
-    return agent->stated.type == AGENT_GPU &&
+    return agent->stated.type == AGENT_GPU && !agent->hidden &&
            (!request || intervals_admit(&request->gpus, agent->stated.logical_node_type_id));
 }
 

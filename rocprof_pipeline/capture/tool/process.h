@@ -7,6 +7,7 @@ extern struct agent {
     struct config *configs;
     size_t config_count;
     uint64_t turn;
+    bool hidden;
 } *agents;
 extern size_t agent_count;
 

@@ -6,6 +6,7 @@
 #include "owner.h"
 #include "process.h"
 #include "sampler.h"
+#include "traces.h"
 
 enum { FLUSH_NS = NS_PER_S / 10 };
 
@@ -13,11 +14,11 @@ static pthread_mutex_t waiting = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t stopped = PTHREAD_COND_INITIALIZER;
 static pthread_t thread;
 static bool running, stopping;
-static const struct service *traces, *device;
+static struct service device;
 static uint64_t interval_ns;
 
 /* Returns false, and early, once the block is ending. */
-static bool timer_wait(uint64_t ns) {
+static bool wait_for(uint64_t ns) {
     struct timespec deadline = after_ns(ns);
     pthread_mutex_lock(&waiting);
     while (!stopping && ns && !pthread_cond_timedwait(&stopped, &waiting, &deadline)) continue;
@@ -26,9 +27,9 @@ static bool timer_wait(uint64_t ns) {
     return go_on;
 }
 
-/* Each interval starts the counters anew, so a reading is of that interval alone. Readings come
- * through a buffer: SDK 0.5 has no other way, and SDK 1.0 does not say how many it put into a
- * caller's array. */
+/* Each interval starts the counters anew: that is the only way to reset them, and some stick at
+ * 2^32 within a fraction of a second. Readings come through a buffer: SDK 0.5 has no other way, and
+ * SDK 1.0 does not say how many it put into a caller's array. */
 
 /* Above any dispatch ID, so that intervals and kernels can share a table. */
 static const uint64_t FIRST_INTERVAL_ID = 1ull << 34;
@@ -56,11 +57,11 @@ static void on_readings(handle context, handle buffer, const struct sdk_header *
     pthread_mutex_unlock(&gathering);
 }
 
-int device_configure(struct service *service, const struct request *request) {
-    int status = sdk_create_buffered(service, on_readings);
+int sampler_configure(const struct request *request) {
+    int status = sdk_create_buffered(&device, on_readings);
     for (struct agent *agent = agents; agent < agents + agent_count && !status; agent++)
         if (agent_selected(agent, request))
-            status = sdk.configure_device_counting_service(service->context, service->buffer,
+            status = sdk.configure_device_counting_service(device.context, device.buffer,
                                                            agent->stated.id, on_start, NULL);
     return status;
 }
@@ -81,7 +82,9 @@ static void spool_interval(struct dispatch interval, const struct sdk_sample *sa
 static void spool_gathered(struct dispatch interval) {
     pthread_mutex_lock(&gathering);
     const struct sdk_sample *samples = (const struct sdk_sample *)gathered.bytes;
-    size_t count = gathered.failed ? 0 : gathered.used / sizeof *samples;
+    size_t count = gathered.used / sizeof *samples;
+    if (gathered.failed || is_paused(0, interval.start_ns) || is_paused(0, interval.end_ns))
+        count = 0;
     for (size_t first = 0, next = 1; next <= count; next++)
         if (next == count || samples[next].agent_id != samples[first].agent_id) {
             spool_interval(interval, samples + first, next - first);
@@ -92,16 +95,16 @@ static void spool_gathered(struct dispatch interval) {
 }
 
 /* One interval, which is cut short if the block ends. Returns whether sampling can go on. */
-static bool device_sample(const struct service *service) {
+static bool sample_device(void) {
     struct dispatch interval = {.device_sample = true, .counted = true};
-    int status = sdk.start_context(service->context);
+    int status = sdk.start_context(device.context);
     if (!status) {
         interval.start_ns = now_ns();
-        timer_wait(interval_ns);
+        wait_for(interval_ns);
         interval.end_ns = now_ns();
-        status = sdk.sample_device_counting_service(service->context, 0, 0, NULL, NULL);
+        status = sdk.sample_device_counting_service(device.context, 0, 0, NULL, NULL);
     }
-    sdk_stop(service);
+    sdk_stop(&device);
     spool_gathered(interval);
     if (status) diagnose("service_refused", 1, "Sampling the GPUs: %s", sdk_status_name(status));
     return !status;
@@ -111,17 +114,15 @@ static void *tick(void *unused) {
     bool sampling = interval_ns;
     uint64_t flushed_ns = now_ns();
     do {
-        if (sampling) sampling = device_sample(device);
+        if (sampling) sampling = sample_device();
         if (now_ns() - flushed_ns < FLUSH_NS) continue;
         flushed_ns = now_ns();
-        sdk_flush(traces);
-    } while (timer_wait(sampling ? 0 : FLUSH_NS));
+        traces_flush();
+    } while (wait_for(sampling ? 0 : FLUSH_NS));
     return NULL;
 }
 
-void timer_start(const struct service *to_flush, const struct service *to_sample, uint64_t ns) {
-    traces = to_flush;
-    device = to_sample;
+void sampler_start(uint64_t ns) {
     interval_ns = ns;
     stopping = false;
     sigset_t all, programs; /* The program's signals are not for this thread. */
@@ -132,7 +133,7 @@ void timer_start(const struct service *to_flush, const struct service *to_sample
     if (!running) diagnose("service_refused", 1, "The tool could not start its thread");
 }
 
-void timer_stop(void) {
+void sampler_stop(void) {
     if (!running) return;
     pthread_mutex_lock(&waiting);
     stopping = true;

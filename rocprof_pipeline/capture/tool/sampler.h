@@ -2,6 +2,7 @@
 #include "request.h"
 #include "sdk.h"
 
-int device_configure(struct service *, const struct request *);
-void timer_start(const struct service *traces, const struct service *device, uint64_t interval_ns);
-void timer_stop(void);
+int sampler_configure(const struct request *);
+/* With an interval of 0 the thread only flushes. */
+void sampler_start(uint64_t interval_ns);
+void sampler_stop(void);

@@ -1,6 +1,5 @@
 /* Calling the SDK: finding its functions, and hiding the differences between its releases. */
 #include <dlfcn.h>
-#include <limits.h>
 
 #include "owner.h"
 #include "sdk.h"
@@ -39,7 +38,8 @@ bool sdk_bind(uint32_t version, const void *caller) {
     BIND(iterate_agent_supported_counters);
     BIND(query_counter_info);
     BIND(iterate_counter_dimensions);
-    BIND(create_counter);
+    BIND(load_counter_definition);
+    BIND(at_intercept_table_registration);
     BIND(query_record_counter_id);
     BIND(query_record_dimension_position);
     BIND(query_buffer_tracing_kind_operation_name);
@@ -92,10 +92,11 @@ void sdk_arguments(const struct event *event, argument_callback *callback, void 
         ITERATE(struct sdk_callback_1);
 }
 
-/* An API payload starts with its size and ends with the return value. */
+/* An API payload starts with its size and ends with the return value: a word, or three for HIP. */
 uint64_t sdk_returned(const struct event *event) {
     const uint64_t *words = event->payload;
-    return words && words[0] >= 2 * sizeof *words ? words[words[0] / sizeof *words - 1] : 0;
+    size_t count = words ? words[0] / sizeof *words : 0, width = event->kind == KIND_HIP ? 3 : 1;
+    return count > width ? words[count - width] : 0;
 }
 
 int sdk_create_buffered(struct service *service, buffer_callback *callback) {
@@ -116,52 +117,4 @@ void sdk_flush(const struct service *service) {
 void sdk_stop(const struct service *service) {
     if (service->context) sdk.stop_context(service->context);
     sdk_flush(service);
-}
-
-/* What would make the SDK or the HSA runtime abort the program once counting is configured. Python
- * looks too, but only the program itself can tell which copies of the two it has loaded. */
-
-#define AQLPROFILE "libhsa-amd-aqlprofile64.so"
-
-static bool readable(const char *folder, const char *name) {
-    char path[PATH_MAX];
-    return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX && !access(path, R_OK);
-}
-
-/* The SDK drops the last two parts of its own path, and follows no link. */
-static bool has_definitions(void) {
-    const char *folder = getenv("ROCPROFILER_METRICS_PATH"), *slash = strrchr(sdk.path, '/');
-    const char *above = slash ? memrchr(sdk.path, '/', slash - sdk.path) : NULL;
-    char shared[PATH_MAX];
-    snprintf(shared, sizeof shared, "%.*sshare/rocprofiler-sdk",
-             above ? (int)(above + 1 - sdk.path) : 0, sdk.path);
-    if (!folder) folder = shared;
-    return readable(folder, "counter_defs.yaml") ||
-           (sdk.version >= SDK_1_2 && readable(folder, "config.yaml"));
-}
-
-/* Whether the folders that the dynamic linker searches on behalf of `library` hold `name`. */
-static bool is_on_search_path(void *library, const char *name) {
-    Dl_serinfo sizes, *search;
-    if (dlinfo(library, RTLD_DI_SERINFOSIZE, &sizes) || !(search = malloc(sizes.dls_size)))
-        return false;
-    bool found = false;
-    if (!dlinfo(library, RTLD_DI_SERINFOSIZE, search) && !dlinfo(library, RTLD_DI_SERINFO, search))
-        for (Dl_serpath *at = search->dls_serpath; at < search->dls_serpath + sizes.dls_cnt; at++)
-            found |= readable(at->dls_name, name);
-    free(search);
-    return found;
-}
-
-/* The runtime asks for it by its bare name. A runtime that has yet to load lies beside the SDK. */
-static bool has_aqlprofile(void) {
-    void *asking = dlopen("libhsa-runtime64.so.1", RTLD_LAZY | RTLD_NOLOAD);
-    if (!asking) asking = dlopen(sdk.path, RTLD_LAZY | RTLD_NOLOAD);
-    return is_on_search_path(asking, AQLPROFILE) || dlopen(AQLPROFILE, RTLD_LAZY);
-}
-
-const char *counting_obstacle(void) {
-    if (!has_definitions())
-        return "the SDK's counter_defs.yaml is missing; set ROCPROFILER_METRICS_PATH to its folder";
-    return has_aqlprofile() ? NULL : AQLPROFILE " is missing; add its folder to LD_LIBRARY_PATH";
 }

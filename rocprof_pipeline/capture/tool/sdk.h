@@ -7,7 +7,7 @@
 
 typedef uint64_t handle;
 
-enum { SDK_OLDEST = 500, SDK_1 = 10000, SDK_1_2 = 10200, SDK_2 = 20000 };
+enum { SDK_OLDEST = 500, SDK_1 = 10000, SDK_1_2_1 = 10201, SDK_2 = 20000 };
 
 enum {
     STATUS_OK = 0,
@@ -22,12 +22,15 @@ enum {
     STATUS_NOT_AVAILABLE = 37,
 };
 
-/* Kinds up to KIND_MARKER are numbered alike in callback and in buffer tracing. */
-enum { KIND_HSA_CORE = 1, KIND_HIP = 5, KIND_MARKER = 7 };
+/* Kinds up to KIND_MARKER_CONTROL are numbered alike in callback and in buffer tracing. */
+enum { KIND_HSA_CORE = 1, KIND_HIP = 5, KIND_MARKER = 7, KIND_MARKER_CONTROL = 8 };
 enum { CALLBACK_CODE_OBJECT = 10, CALLBACK_DISPATCH = 12, BUFFER_COPY = 10 };
 enum { PHASE_ENTER = 1, PHASE_EXIT = 2 };
 enum { CODE_OBJECT_KERNEL_SYMBOL = 2, DISPATCH_ENQUEUE = 1, DISPATCH_COMPLETE = 2 };
 enum { MARK, RANGE_PUSH, RANGE_POP, RANGE_START, RANGE_STOP };
+enum { PROFILER_PAUSE, PROFILER_RESUME };
+enum { HSA_INIT, HSA_SHUT_DOWN };
+enum { HSA_TABLE = 1, APPEND_DEFINITION = 2, VISIBLE_TO_HSA = 1 };
 enum { CATEGORY_TRACING = 1, CATEGORY_COUNTERS = 3, COUNTER_VALUE = 2 };
 enum { AGENT_GPU = 2, AGENT_VERSION = 1, COUNTER_INFO_VERSION = 1, BUFFER_LOSSLESS = 2 };
 
@@ -60,6 +63,7 @@ struct sdk_agent {
     const void *mem_banks, *caches, *io_links;
     const char *name, *vendor_name, *product_name, *model_name;
     uint32_t node_id, logical_node_id, logical_node_type_id;
+    uint32_t runtime_visibility; /* Padding in SDK 0.5, whose agent ends here. */
 };
 
 struct sdk_kernel_symbol {
@@ -136,7 +140,7 @@ struct sdk_marker_data {
     uint64_t size;
     union {
         const char *message;
-        uint64_t range_id;
+        uint64_t range_id, thread_id;
     } args;
 };
 
@@ -156,6 +160,8 @@ typedef void choice_callback(struct sdk_counting_data, handle *config, uint64_t 
 typedef void samples_callback(struct sdk_counting_data, const struct sdk_sample *, size_t count,
                               uint64_t user, void *);
 typedef void device_callback(handle context, handle agent, int (*choose)(handle, handle), void *);
+typedef void table_callback(int table, uint64_t version, uint64_t instance, void **, uint64_t,
+                            void *);
 typedef int argument_callback(int kind, int operation, uint32_t number, const void *address,
                               int32_t indirections, const char *type, const char *name,
                               const char *value, int32_t dereferences, void *);
@@ -185,8 +191,8 @@ extern struct sdk {
     int (*iterate_agent_supported_counters)(handle agent, counters_callback *, void *);
     int (*query_counter_info)(handle counter, int version, struct sdk_counter_info *);
     int (*iterate_counter_dimensions)(handle counter, dimensions_callback *, void *);
-    int (*create_counter)(const char *name, size_t, const char *formula, size_t,
-                          const char *description, size_t, handle agent, handle *counter);
+    int (*load_counter_definition)(const char *yaml, size_t size, int flags);
+    int (*at_intercept_table_registration)(table_callback *, int tables, void *);
     int (*create_counter_config)(handle agent, handle *counters, size_t count, handle *config);
     int (*query_record_counter_id)(uint64_t instance, handle *counter);
     int (*query_record_dimension_position)(uint64_t instance, uint64_t dimension, size_t *);
@@ -221,5 +227,3 @@ uint64_t sdk_returned(const struct event *);
 int sdk_create_buffered(struct service *, buffer_callback *);
 void sdk_flush(const struct service *);
 void sdk_stop(const struct service *);
-/* What would abort the program once counting is configured. Null if there is nothing. */
-const char *counting_obstacle(void);

@@ -8,7 +8,7 @@
 
 #include "spool.h"
 
-enum { SPOOL_VERSION = 1 };
+enum { SPOOL_VERSION = 2 };
 enum { MAX_FRAME_BYTES = 1 << 24, MAX_FIELD_BYTES = 1 << 20, CHECKSUM_MODULUS = 65521 };
 static const char SEPARATOR = 0x1f;
 

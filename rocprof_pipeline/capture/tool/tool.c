@@ -1,9 +1,14 @@
 /* The tool's entry points and its life: configured by the SDK, then one block after another.
  *
  * A block is one stretch of capture, with one request and one spool: a whole process under
- * `record`, or one `with rp.capture()`. */
+ * `record`, or one `with rp.capture()`.
+ *
+ * Starting or stopping a context that traces or counts dispatches races with kernels in flight, and
+ * can hang the program. So each is started once, before any kernel can run, and never stopped. What
+ * belongs to a block is chosen in their callbacks. */
 #include "counters.h"
 #include "dispatches.h"
+#include "installation.h"
 #include "owner.h"
 #include "process.h"
 #include "sampler.h"
@@ -11,20 +16,21 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
-static struct service names, traces, counting, device;
+static struct service always, counting;
 static const char *obstacle; /* What keeps this process from counting, if anything. */
-static bool recorded, may_sample_device;
+static bool recorded, may_count, may_sample_device;
+static atomic_int hsa_users;
 
-/* This lock guards all below. It is held while calling the SDK, so no callback takes it but the
- * first one for a code object. */
+/* This lock guards all below. It is held while calling the SDK, so callbacks take it only when the
+ * runtime starts, loads its first code object or shuts down. */
 static pthread_mutex_t control = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic enum { UNSEEN, READY, RUNTIME_UP, FINISHED } stage;
+static _Atomic enum { UNSEEN, READY, RUNTIME_UP, CODE_LOADED, FINISHED } stage;
 static struct request *request; /* Of the current block, or of one that waits for the SDK. */
-static bool spooling;
+static bool spooling, active, serializing;
 
 static void settle(void) {
     dispatches_drain();
-    timer_stop();
+    sampler_stop();
 }
 
 /* This runs before the SDK's own exit handler, in which a forked child would hang or crash, and
@@ -39,31 +45,38 @@ static void before_exit(int exit_code, void *unused) {
     pthread_mutex_unlock(&control);
 }
 
+static void serialize(void) {
+    int status = obstacle ? STATUS_OK : sdk.start_context(counting.context);
+    if (status) obstacle = sdk_status_name(status);
+    serializing = !obstacle;
+}
+
+/* `record` serializes kernels only once it knows that there is something to count. */
 static int start_counting(void) {
-    const char *cause = obstacle;
-    if (!cause && request->interval_ns && !device.context)
-        cause = "whole-device sampling needs rp.arm(device_sampling=True)";
-    if (cause) {
-        diagnose("counters_refused", 1, "No counters are collected: %s", cause);
+    bool prepared = request->interval_ns ? may_sample_device : may_count;
+    int status = prepared && !obstacle ? configs_create(request) : STATUS_OK;
+    if (status) return status;
+    if (recorded && may_count) serialize();
+    if (obstacle || !prepared) {
+        diagnose("counters_refused", 1, "No counters are collected: %s",
+                 obstacle ? obstacle : "the process is not armed for them, or HSA has shut down");
         return STATUS_NOT_AVAILABLE;
     }
-    int status = configs_create(request);
-    if (status || request->interval_ns) return status;
-    if ((status = sdk.start_context(counting.context))) {
-        diagnose("counters_refused", 1, "Counting did not start: %s", sdk_status_name(status));
-        return status;
-    }
-    dispatches_admit(request, true);
-    diagnose("serialized_kernels", 1, "Counters were on, so each GPU ran one kernel at a time");
     return STATUS_OK;
 }
 
-/* What must wait for the HSA runtime. A program that forks before it uses the GPU would hang if
- * counting had started. */
+/* Sampling the device waits for the HSA runtime, and all else for the first code object: a program
+ * that forks before it uses the GPU would hang if counting had started. */
+static bool is_due(void) { return stage >= (request->interval_ns ? RUNTIME_UP : CODE_LOADED); }
+
 static int activate(void) {
+    active = true;
     int status = request->counts ? start_counting() : STATUS_OK;
-    timer_start(&traces, &device, status ? 0 : request->interval_ns);
-    on_exit(before_exit, NULL);
+    dispatches_admit(request, !status && !request->interval_ns);
+    if (serializing)
+        diagnose("serialized_kernels", 1, "Counters were on, so each GPU ran one kernel at a time");
+    sampler_start(status ? 0 : request->interval_ns);
+    if (request->counts) on_exit(before_exit, NULL);
     return status;
 }
 
@@ -71,83 +84,99 @@ static int begin_block(void) {
     if (!(spooling = spool_open(request_next(request, "folder", NULL))))
         return STATUS_OUT_OF_RESOURCES;
     process_describe(request);
+    traces_start(request);
+    if (is_due()) return activate();
     dispatches_admit(request, false);
-    int status = sdk.start_context(traces.context);
-    if (status) {
-        diagnose("service_refused", 1, "Tracing kernels: %s", sdk_status_name(status));
-        return status;
-    }
-    calls_start(request);
-    return stage == RUNTIME_UP ? activate() : STATUS_OK;
+    return STATUS_OK;
 }
 
 static void end_block(void) {
     if (spooling) {
         settle();
-        sdk_stop(&counting);
-        sdk_stop(&traces);
-        calls_stop();
-        ranges_spool_open();
+        traces_stop();
         spool_close();
         configs_free();
     }
-    spooling = false;
+    spooling = active = false;
     request_free(request);
     request = NULL;
 }
 
-static void on_first_code_object(void) {
+/* A child that was forked before the GPU was used can use it, and `record` gives it a spool. */
+static bool is_ours(void) { return !forked() || (recorded && !active && stage < CODE_LOADED); }
+
+static void reach(int next) {
     pthread_mutex_lock(&control);
     if (forked()) {
         take_ownership();
         begin_block();
     }
-    if (stage == READY) stage = RUNTIME_UP;
-    if (spooling) activate();
-    else on_exit(before_exit, NULL);
+    if ((int)stage < next) {
+        stage = next;
+        if (stage == CODE_LOADED && may_count && !recorded) serialize();
+    }
+    if (spooling && !active && is_due()) activate();
+    on_exit(before_exit, NULL);
     pthread_mutex_unlock(&control);
 }
 
+static void on_first_code_object(void) { reach(CODE_LOADED); }
+
 static void on_code_object(const struct event *event) {
     static pthread_once_t first = PTHREAD_ONCE_INIT;
-    /* A child that was forked before the GPU was used can use it, and `record` gives it a spool. */
-    if (event->phase != PHASE_ENTER || (forked() && !(recorded && stage == READY))) return;
+    if (event->phase != PHASE_ENTER || !is_ours()) return;
     if (event->operation == CODE_OBJECT_KERNEL_SYMBOL) kernel_loaded(event->payload);
     pthread_once(&first, on_first_code_object);
 }
 
-static int configure_tracing(void) {
-    int status = agents_query();
-    if (!status) status = sdk.create_context(&names.context);
-    if (!status) status = sdk_trace(names.context, CALLBACK_CODE_OBJECT, NULL, 0, on_code_object);
-    if (!status) status = sdk_trace(names.context, KIND_MARKER, NULL, 0, on_marker);
-    if (!status) status = sdk_create_buffered(&traces, on_copies);
-    if (!status) status = dispatches_configure(traces.context);
-    if (!status)
-        status = sdk.configure_buffer_tracing_service(traces.context, BUFFER_COPY, NULL, 0,
-                                                      traces.buffer);
-    return status ? status : sdk.start_context(names.context);
+/* The end of the first hsa_init, which is the one call that the SDK cannot trace. */
+static void on_hsa_table(int table, uint64_t version, uint64_t instance, void **tables,
+                         uint64_t count, void *unused) {
+    if (!is_ours()) return;
+    hsa_users = 1;
+    reach(RUNTIME_UP);
+}
+
+/* The last hsa_shut_down frees the queues that the SDK samples through, and it makes no others. */
+static void on_hsa_life(const struct event *event) {
+    if (event->phase != PHASE_ENTER || !hsa_users) return;
+    if ((hsa_users += event->operation == HSA_INIT ? 1 : -1)) return;
+    pthread_mutex_lock(&control);
+    sampler_stop();
+    may_sample_device = false;
+    pthread_mutex_unlock(&control);
 }
 
 /* Services can be made only now. `only` is the request if no other will follow, else null. */
-static void configure_options(const struct request *only) {
-    int status = calls_configure(only);
-    if (status) complain("calls cannot be traced: %s", sdk_status_name(status));
-    if (obstacle || (only && !only->counts)) return;
-    status = only && only->interval_ns ? STATUS_OK : counting_configure(&counting);
-    if (!status && (only ? only->interval_ns : may_sample_device))
-        status = device_configure(&device, only);
+static int configure_tracing(const struct request *only) {
+    static const int32_t life[] = {HSA_INIT, HSA_SHUT_DOWN};
+    int status = agents_query();
+    if (!status) status = sdk.create_context(&always.context);
+    if (!status) status = sdk_trace(always.context, CALLBACK_CODE_OBJECT, NULL, 0, on_code_object);
+    if (!status && may_sample_device)
+        status = sdk_trace(always.context, KIND_HSA_CORE, life, COUNT(life), on_hsa_life);
+    if (!status) status = dispatches_configure(always.context);
+    if (!status) status = traces_configure(always.context, only);
+    sdk.at_intercept_table_registration(on_hsa_table, HSA_TABLE, NULL);
+    return status ? status : sdk.start_context(always.context);
+}
+
+/* Merely configuring these turns off the MI300's Peak TOPS Limiter, so it is never done unasked. */
+static void configure_counting(const struct request *only) {
+    if (obstacle) return;
+    int status = may_count ? counting_configure(&counting) : STATUS_OK;
+    if (!status && may_sample_device) status = sampler_configure(only);
     if (status) obstacle = sdk_status_name(status);
 }
 
 static int initialize(void *end_early, void *unused) {
     pthread_mutex_lock(&control);
-    int status = configure_tracing();
+    int status = configure_tracing(recorded ? request : NULL);
     stage = status ? FINISHED : READY;
     if (status) {
         complain("nothing is captured: %s", sdk_status_name(status));
     } else {
-        configure_options(recorded ? request : NULL);
+        configure_counting(recorded ? request : NULL);
         if (request) begin_block();
     }
     pthread_mutex_unlock(&control);
@@ -160,6 +189,11 @@ static void finalize(void *unused) {
     end_block();
     stage = FINISHED;
     pthread_mutex_unlock(&control);
+}
+
+static bool is_armed_for(const char *service) {
+    const char *services = getenv("ROCPROF_PIPELINE_ARM");
+    return services && strstr(services, service);
 }
 
 EXPORT struct sdk_configure_result *rocprofiler_configure(uint32_t version, const char *text,
@@ -176,8 +210,9 @@ EXPORT struct sdk_configure_result *rocprofiler_configure(uint32_t version, cons
         return NULL;
     }
     client[version >= SDK_1] = "rocprof-pipeline"; /* SDK 1 put a size before the name. */
-    may_sample_device = getenv("ROCPROF_PIPELINE_DEVICE_SAMPLING");
-    if (!recorded || request->counts) obstacle = counting_obstacle();
+    may_count = recorded ? request->counts && !request->interval_ns : is_armed_for("counters");
+    may_sample_device = recorded ? request->interval_ns : is_armed_for("device_sampling");
+    if (may_count || may_sample_device) obstacle = prepare_counting();
     spool_guard_fork();
     ranges_guard_fork();
     process_inspect();

@@ -2,12 +2,14 @@
 #include "request.h"
 #include "sdk.h"
 
-int calls_configure(const struct request *);
-void calls_start(const struct request *);
-void calls_stop(void);
-uint64_t outermost_call(void);
-event_callback on_marker;
+/* `always` is a context that is never stopped. `only` is the request if no other will follow. */
+int traces_configure(handle always, const struct request *only);
+void traces_start(const struct request *);
+/* Copies wait in the SDK's buffer, which a kill would lose. */
+void traces_flush(void);
+void traces_stop(void);
 void ranges_guard_fork(void);
-uint64_t innermost_range(void);
-void ranges_spool_open(void);
-buffer_callback on_copies;
+
+/* Whether roctxProfilerPause held for a thread at some time. Thread 0 is the whole process. */
+bool is_paused(uint64_t thread_id, uint64_t ns);
+uint64_t cause_of_launch(uint64_t stated);

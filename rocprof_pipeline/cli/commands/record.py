@@ -42,7 +42,8 @@ def run(
 ) -> None:
     """Profile a command and its child processes on this machine's GPUs, into a lake.
 
-    The command runs once for each pass of counters, and its exit code is passed on.
+    The command runs once for each pass of counters, and its exit code is passed on. If that is 0
+    and the SDK refused a counter, the others are kept and the exit code is 1.
     """
     from rocprof_pipeline.capture.arguments import jobs_of, split_names
     from rocprof_pipeline.capture.recording import record
@@ -52,14 +53,15 @@ def run(
 
     recording = record(
         command,
-        lambda: requests(
+        lambda sdk: requests(
             jobs_of(split_names(pmc), request, kernels, exclude_kernels, dispatches, gpus),
+            sdk,
             device=split_names(device_metrics),
             interval=interval,
             rotate=rotate,
             calls=split_names(calls),
-            definitions=[load(path) for path in definitions or ()],
         ),
+        [load(path) for path in definitions or ()],
         output,
         lambda number: say(f"Running the command again, for pass {number}."),
     )
@@ -68,4 +70,4 @@ def run(
     else:
         Journal(strict=False).announce(recording.capture.diagnostics())
         say(f"Capture {recording.capture.capture_id()} is in {output}.")
-    raise typer.Exit(recording.exit_code)
+    raise typer.Exit(recording.exit_code or int(recording.was_refused))

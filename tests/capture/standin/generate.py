@@ -2,14 +2,26 @@
 
 import csv
 import json
+import shlex
+import sys
 from functools import cache
 from itertools import groupby
+from pathlib import Path
+
+import yaml
 
 from tests.needs import SHARED
 
 GPUS = {"gfx90a": "mi210", "gfx942": "mi300x"}
 DIMENSIONS = ["NONE", "XCC", "AID", "SHADER_ENGINE", "AGENT", "SHADER_ARRAY", "WGP", "INSTANCE"]
-HIP_FUNCTIONS = ["hipFree", "hipLaunchKernel", "hipGraphLaunch"]
+HIP_FUNCTIONS = {
+    "hipFree": ["ptr"],
+    "hipLaunchKernel": ["function_address", "numBlocks"],
+    "hipGraphLaunch": ["graphExec", "stream"],
+    "hipGetErrorString": ["hipError"],
+}
+# Two names for one event, as on gfx950.
+TWINS = ["TCC_EA0_WRREQ_WRITE_ATOMIC_32B", "TCC_EA0_WRREQ_ATOMIC_DRAM_32B"]
 
 # Counters beyond the recorded ones, which read as the recorded counter of their block does.
 ALIKE = {
@@ -23,6 +35,7 @@ ALIKE = {
     "GRBM_GUI_ACTIVE": ["GRBM_COUNT"],
     "TCC_HIT": ["TCC_MISS", "TCC_READ", "TCC_WRITE", "TCC_REQ"],
 }
+_LISTING = [sys.executable, "-I", str(Path(__file__).with_name("list_definitions.py"))]
 
 
 @cache
@@ -35,11 +48,51 @@ def properties(architecture):
     return json.loads(path.read_text())["properties"]
 
 
+@cache
+def events():
+    """The block and event of each hardware counter, by architecture and name."""
+    text = (SHARED / "oracle" / "counter_defs.yaml").read_bytes()
+    found = {
+        (architecture, counter["name"]): (each["block"], each["event"])
+        for counter in yaml.load(text, yaml.CSafeLoader)["rocprofiler-sdk"]["counters"]
+        for each in counter["definitions"]
+        for architecture in each["architectures"]
+        if "block" in each
+    }
+    return found | {(gpu, name): found["gfx950", name] for gpu in GPUS for name in TWINS}
+
+
+def definitions(version):
+    """The definitions file, with the counters that the stand-in can read."""
+    stated = {
+        name: {gpu: dict(zip(("block", "event"), events()[gpu, name], strict=True)) for gpu in GPUS}
+        for name in [*ALIKE, *(name for names in ALIKE.values() for name in names), *TWINS]
+    }
+    if version.startswith("0."):
+        keyed = {name: {"architectures": own} for name, own in stated.items()}
+        return yaml.safe_dump({"schema-version": 1, **keyed})
+    counters = [
+        {"name": name, "description": "Simulated"}
+        | {"definitions": [{"architectures": [gpu], **own[gpu]} for gpu in own]}
+        for name, own in stated.items()
+    ]
+    return yaml.safe_dump({"rocprofiler-sdk": {"counters-schema-version": 1, "counters": counters}})
+
+
+def layouts(release):
+    return (
+        live("sdk_layouts_2026") if release == "2026" else live("sdk_layouts")["releases"][release]
+    )
+
+
 def facts(release):
-    measured = live("sdk_layouts")["releases"][release]
+    measured = layouts(release)
+    # What was measured only in 2026 is taken to be the same in the releases before.
+    measured = {**measured, **{k: layouts("2026")[k] | measured[k] for k in ("structs", "enums")}}
     major, minor, patch = map(int, measured["sdk"].split("."))
     lines = [
         f"#define VERSION {major * 10000 + minor * 100 + patch}",
+        f"#define LIST_DEFINITIONS {json.dumps(shlex.join(_LISTING))}",
         *_layouts(measured),
         *_statuses(),
         *_functions(),
@@ -60,8 +113,8 @@ def _layouts(measured):
         yield f"#define SIZE_{name} {struct['size']}"
         for field, (offset, width) in struct["fields"].items():
             yield f"#define {name}__{field} {offset}\n#define WIDTH_{name}__{field} {width}"
-    for enum in measured["enums"].values():
-        yield from (f"#define {name.removeprefix('ROCPROFILER_')} {n}" for name, n in enum.items())
+    numbers = {name: n for enum in measured["enums"].values() for name, n in enum.items()}
+    yield from (f"#define {name.removeprefix('ROCPROFILER_')} {n}" for name, n in numbers.items())
 
 
 def _statuses():
@@ -72,7 +125,10 @@ def _statuses():
 
 
 def _functions():
-    rows = [f'{{5, {number}, "{name}"}}' for number, name in enumerate(HIP_FUNCTIONS)]
+    rows = [
+        f'{{5, {number}, "{name}", {{{", ".join(map(json.dumps, arguments))}}}}}'
+        for number, (name, arguments) in enumerate(HIP_FUNCTIONS.items())
+    ]
     for table in live("hsa_api")["tables"].values():
         for function in table["functions"]:
             names = "".join(f'"{argument["name"]}", ' for argument in function["args"])
@@ -91,10 +147,11 @@ def _counters():
             (instance_id, label), array = own[0][0], f"{name}_{gpu}"
             yield _array("struct instance", array, (f"{{{i}u, {a}, {b}}}" for (i, _), a, b in own))
             bits = sum(1 << d for d, text in enumerate(DIMENSIONS) if f"_{text}=" in label)
-            others = {other: 9000 + len(rows) + n for n, other in enumerate(ALIKE.get(name, []))}
+            alike = [*ALIKE.get(name, []), *(TWINS if name == "TCC_HIT" else [])]
+            others = {other: 9000 + len(rows) + n for n, other in enumerate(alike)}
             for counter, number in {name: instance_id >> 48, **others}.items():
-                block = "" if name.endswith("_sum") else name.partition("_")[0]
-                shape = f"{bits}, {len(own)}, {array}"
+                block, event = events().get((architecture, counter), ("", 0))
+                shape = f"{event}, {bits}, {len(own)}, {array}"
                 rows.append(f'{{{gpu}, {number}, "{counter}", "{block}", "", {shape}}}')
     yield _array("struct counter", "COUNTERS", rows)
 

@@ -10,7 +10,7 @@ from tests.needs import ROOT
 HERE = Path(__file__).parent
 TOOL_SOURCES = ROOT / "rocprof_pipeline" / "capture" / "tool"
 BESIDE = "-Wl,-rpath,$ORIGIN"
-RELEASES = {"0.5.0": "6.3", "0.6.0": "6.4", "1.0.0": "7.0"}
+RELEASES = {"0.5.0": "6.3", "0.6.0": "6.4", "1.0.0": "7.0", "1.3.2": "2026"}
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,10 @@ class Rocm:
     def sdk(self):
         return self.root / "lib" / "librocprofiler-sdk.so"
 
+    def remove(self, pattern):
+        for path in list(self.root.rglob(pattern)):
+            path.unlink()
+
     @property
     def variables(self):
         return {
@@ -30,9 +34,9 @@ class Rocm:
             "ROCPROF_PIPELINE_TOOL": str(self.tool),
         }
 
-    def command(self, *steps):
+    def command(self, *steps, load=True):
         """A program that starts the runtime, loads its kernels and then takes `steps`."""
-        return [str(self.root / "program"), "init", "load", *steps]
+        return [str(self.root / "program"), *(["init", "load"] if load else []), *steps]
 
 
 def compile_c(target, *arguments):
@@ -50,8 +54,11 @@ def build_tool(folder, *flags):
 def build_rocm(root, version, tool, *flags):
     rocm = Rocm(root, tool)
     _write(root / "facts.h", generate.facts(RELEASES[version]))
-    _write(root / "lib" / "libhsa-amd-aqlprofile64.so", "")
-    _write(root / "share" / "rocprofiler-sdk" / "counter_defs.yaml", "")
+    name = "config.yaml" if version >= "1.2.1" else "counter_defs.yaml"
+    _write(root / "share" / "rocprofiler-sdk" / name, generate.definitions(version))
+    _write(root / "aqlprofile.c", "int hsa_ven_amd_aqlprofile_version_major(void) { return 2; }")
+    (root / "lib").mkdir()
+    _library(root / "lib" / "libhsa-amd-aqlprofile64.so", root / "aqlprofile.c")
     for node, architecture in enumerate(generate.GPUS, 1):
         stated = generate.properties(architecture).items()
         text = "".join(f"{name} {value}\n" for name, value in stated if isinstance(value, int))
@@ -59,10 +66,17 @@ def build_rocm(root, version, tool, *flags):
     sources = [HERE / f"{name}.c" for name in ("services", "counters", "runtime", "steps")]
     # The real SDK links the C++ runtime, whose demangler the tool borrows.
     cpp = ["-Wl,--no-as-needed", "-l:libstdc++.so.6"]
-    compile_c(rocm.sdk, "-shared", "-fPIC", f"-I{root}", *flags, *sources, *cpp, BESIDE)
+    _library(rocm.sdk, f"-I{root}", *flags, *sources, *cpp, BESIDE)
     linked = [f"-L{rocm.sdk.parent}", "-lrocprofiler-sdk", "-Wl,-rpath,$ORIGIN/lib"]
     compile_c(root / "program", *flags, HERE / "program.c", *linked)
     return rocm
+
+
+def _library(path, *arguments):
+    """A file under its soname, and a link to it under the bare name."""
+    soname = f"{path.name}.1"
+    compile_c(path.with_name(soname), "-shared", "-fPIC", f"-Wl,-soname,{soname}", *arguments)
+    path.symlink_to(soname)
 
 
 def _write(path, text):

@@ -26,6 +26,8 @@ static _Atomic u64 dispatches, correlations;
 static _Thread_local u64 enclosing_call;
 static RECORD(tool_configure_result) tool;
 static pid_t first_process;
+static bool has_queue;
+static int references;
 
 int rocprofiler_is_initialized(int *status) { return *status = !!first_process, SUCCESS; }
 
@@ -34,7 +36,7 @@ static void *tool_field(size_t offset) { return (void *)tool.words[offset / 8]; 
 static void finalize(void) {
     if (getpid() != first_process) {
         while (counting_context()) pause();
-        REQUIRE(!runtime_up);
+        REQUIRE(!has_queue);
     }
     for (int id = 0; id < CONTEXTS; id++) contexts[id].active = false;
     void (*finish)(void *) = tool_field(tool_configure_result__finalize);
@@ -59,14 +61,35 @@ static void configure(const char *path) {
 }
 
 /* Whatever follows the last colon of a list is dropped. */
-void runtime_init(void) {
+void configure_tools(void) {
     char paths[8192] = "", *path = paths, *colon;
+    if (first_process) return;
     first_process = getpid();
     atexit(finalize);
     strncat(paths, getenv("ROCP_TOOL_LIBRARIES") ?: "", sizeof paths - 2);
     if (*paths && !strchr(paths, ':')) strcat(paths, ":");
     for (; (colon = strchr(path, ':')); path = colon + 1)
         if (*colon = 0, *path) configure(path);
+}
+
+/* The first hsa_init is never reported. */
+void runtime_init(void) {
+    configure_tools();
+    if (references++) return call_hsa(CALLBACK_TRACING_HSA_CORE_API, 0, 0, NULL);
+    runtime_up = true;
+    if (on_hsa_table) on_hsa_table(1, 0, 0, NULL, 0, NULL);
+}
+
+static void release(void) { runtime_up = --references; }
+
+void runtime_shut_down(void) { call_hsa(CALLBACK_TRACING_HSA_CORE_API, 1, 0, release); }
+
+/* The runtime asks for aqlprofile by its bare name. */
+void create_queue(void) {
+    has_queue = true;
+    if (!counting_configured) return;
+    void *aqlprofile = dlopen("libhsa-amd-aqlprofile64.so", RTLD_LAZY);
+    REQUIRE(aqlprofile && dlsym(aqlprofile, "hsa_ven_amd_aqlprofile_version_major"));
 }
 
 static void complete(struct job *job) {
@@ -100,6 +123,13 @@ static void retire(struct job *job) {
 
 static u64 unfinished(void) { return submitted - (retired < completed ? retired : completed); }
 
+bool is_busy(void) {
+    pthread_mutex_lock(&queueing);
+    bool busy = dispatches != submitted || unfinished();
+    pthread_mutex_unlock(&queueing);
+    return busy;
+}
+
 /* A thread is woken only if it can go on, and a launching one not for a single free place, so that
  * the stand-in takes little of a benchmark's time. */
 static void *serve(void *argument) {
@@ -124,7 +154,7 @@ void load_kernels(void) {
     const char *names[] = {NULL, "saxpy.kd", "_Z4gemmIfEvPT_i.kd", "reduce_rows.kd"};
     int kind = CALLBACK_TRACING_CODE_OBJECT;
     first_process = getpid();
-    runtime_up = true;
+    create_queue();
     for (u64 id = 0; id < COUNT(names); id++) {
         RECORD(callback_tracing_code_object_kernel_symbol_register_data) data = {{sizeof data}};
         char *name = id ? strdup(names[id]) : NULL;
@@ -211,9 +241,18 @@ void call_roctx(int operation, u64 argument, u64 returned) {
          AT(data, callback_tracing_marker_api_data, retval), returned, NULL);
 }
 
-/* The layout of a HIP call's data was not measured, so there is none for the tool to read. */
-void call_hip(int operation, void (*inside)(void)) {
-    call(CALLBACK_TRACING_HIP_RUNTIME_API, operation, NULL, NULL, 0, inside);
+/* Operation 0 is roctxProfilerPause, and 1 roctxProfilerResume. */
+void control_profiler(int operation, u64 thread) {
+    RECORD(callback_tracing_marker_api_data) data = {{sizeof data}};
+    PUT(data, callback_tracing_marker_api_data, args, thread);
+    call(CALLBACK_TRACING_MARKER_CONTROL_API, operation, &data, NULL, 0, NULL);
+}
+
+void call_hip(int operation, u64 returned, void (*inside)(void)) {
+    RECORD(callback_tracing_hip_api_data) data = {{sizeof data}};
+    memset(data.words + 1, 0xee, sizeof data - 8);
+    call(CALLBACK_TRACING_HIP_RUNTIME_API, operation, &data,
+         AT(data, callback_tracing_hip_api_data, retval), returned, inside);
 }
 
 void copy_to_gpu(int gpu, u64 bytes) {

@@ -1,6 +1,4 @@
 /* Contexts, buffers, tracing services and names. */
-#include <dlfcn.h>
-
 #include "standin.h"
 
 struct context contexts[CONTEXTS];
@@ -21,13 +19,17 @@ int rocprofiler_get_version(uint32_t *major, uint32_t *minor, uint32_t *patch) {
 
 const char *rocprofiler_get_status_name(int status) { return STATUS_NAMES[status]; }
 
-bool installed(const char *relative_to_library) {
-    char path[4096];
-    Dl_info place;
-    dladdr(installed, &place);
-    int length = strrchr(place.dli_fname, '/') - place.dli_fname;
-    snprintf(path, sizeof path, "%.*s/%s", length, place.dli_fname, relative_to_library);
-    return !access(path, R_OK);
+void (*on_hsa_table)(int, u64, u64, void **, u64, void *);
+
+int rocprofiler_at_intercept_table_registration(void *callback, int tables, void *data) {
+    REQUIRE(configuring && tables == 1);
+    on_hsa_table = callback;
+    return SUCCESS;
+}
+
+bool is_visible(int gpu) {
+    const char *listed = getenv("ROCR_VISIBLE_DEVICES");
+    return !listed || !*listed || strchr(listed, '0' + gpu);
 }
 
 int rocprofiler_query_available_agents(int version, int (*callback)(int, void **, size_t, void *),
@@ -39,6 +41,9 @@ int rocprofiler_query_available_agents(int version, int (*callback)(int, void **
     for (int node = 0; node <= GPUS; node++) {
         PUT(agents[node], agent_v0, size, SIZE_agent_v0);
         PUT(agents[node], agent_v0, id, FIRST_HANDLE + node);
+#if VERSION >= 600
+        PUT(agents[node], agent_v0, runtime_visibility, !node || is_visible(node - 1) ? 15 : 0);
+#endif
         pointers[node] = &agents[node];
     }
     return callback(version, pointers, 1 + GPUS, data);
@@ -48,10 +53,6 @@ int rocprofiler_create_context(u64 *id) {
     REQUIRE(configuring && !*id && context_count + 1 < CONTEXTS);
     *id = ++context_count;
     return SUCCESS;
-}
-
-int rocprofiler_stop_context(u64 id) {
-    return atomic_exchange(&contexts[id].active, false) ? SUCCESS : ERROR_CONTEXT_NOT_FOUND;
 }
 
 static void mark(bool *chosen, const int32_t *operations, size_t count) {

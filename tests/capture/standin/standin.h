@@ -25,6 +25,7 @@ struct counter {
     int gpu;
     u64 id;
     const char *name, *block, *expression;
+    int event;
     unsigned dimensions; /* A bit for each of the SDK's dimension IDs. */
     size_t count;
     const struct instance *instances;
@@ -69,28 +70,35 @@ struct context {
 /* services.c */
 extern struct context contexts[CONTEXTS];
 extern atomic_bool configuring, runtime_up;
+extern void (*on_hsa_table)(int, u64, u64, void **, u64, void *);
+bool is_visible(int gpu);
 unsigned listeners(int kind, int operation);
 void call_back(unsigned listening, int kind, int operation, int phase, u64 thread, u64 correlation,
                void *payload, u64 *kept);
 void buffer_record(u64 buffer, int category, int kind, const void *payload, size_t size);
 void trace_to_buffers(int kind, int operation, const void *payload, size_t size);
-bool installed(const char *relative_to_library);
 
 /* counters.c */
 extern _Atomic u64 id_mask;
 extern atomic_bool lifelike;
 extern _Atomic double last_reading;
+extern bool counting_configured, limiter_off;
 struct context *counting_context(void);
 size_t read_samples(u64 config, int gpu, u64 dispatch, u64 grid, sample **samples);
 
 /* runtime.c */
 extern atomic_bool racing;
+void configure_tools(void);
 void runtime_init(void);
+void runtime_shut_down(void);
+void create_queue(void);
+bool is_busy(void);
 void load_kernels(void);
 void launch(int gpu, u64 kernel, u64 grid, u64 start);
 void synchronize(void);
 void call_hsa(int kind, int operation, u64 returned, void (*inside)(void));
-void call_hip(int operation, void (*inside)(void));
+void call_hip(int operation, u64 returned, void (*inside)(void));
+void control_profiler(int operation, u64 thread);
 void call_roctx(int operation, u64 argument, u64 returned);
 void copy_to_gpu(int gpu, u64 bytes);
 extern atomic_int untimed, delay_us;

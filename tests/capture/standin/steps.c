@@ -18,6 +18,8 @@ static void *launches(void *arguments) {
 
 static void launch_once(void) { launches((u64[5]){0}); }
 
+static void launch_graph(void) { launches((u64[5]){0, 1, 64, 2}), launches((u64[5]){0, 2}); }
+
 /* As HIP launches: by ringing a queue's doorbell, which is hsa_signal_store_screlease. */
 static void ring(void) { call_hsa(CALLBACK_TRACING_HSA_CORE_API, DOORBELL, 0, launch_once); }
 
@@ -25,7 +27,7 @@ static void *busy_thread(void *arguments) {
     call_roctx(MARKER_CORE_API_ID_roctxRangePushA, (u64) "worker", 0);
     launches(arguments);
     call_hsa(CALLBACK_TRACING_HSA_CORE_API, 2, 0, NULL);
-    call_hip(1, launch_once);
+    call_hip(1, 0, launch_once);
     copy_to_gpu(0, 8);
     call_roctx(MARKER_CORE_API_ID_roctxRangePop, 0, 0);
     return NULL;
@@ -46,21 +48,21 @@ static void *until_told(void *stop) {
     return NULL;
 }
 
-/* As Python would, while another thread keeps the GPU busy. */
-static void capture_blocks(const char *request) {
+/* As Python would, while two other threads keep the GPU busy. */
+static void capture_blocks(u64 count, const char *request) {
     void *tool = dlopen(getenv("ROCP_TOOL_LIBRARIES"), RTLD_LAZY | RTLD_NOLOAD);
     int (*begin)(const char *) = dlsym(tool, "rocprof_pipeline_begin");
     void (*end)(void) = dlsym(tool, "rocprof_pipeline_end");
     atomic_bool stop = false;
-    pthread_t thread;
-    pthread_create(&thread, NULL, until_told, &stop);
-    for (int block = 0; block < 20; block++) {
+    pthread_t threads[2];
+    for (int t = 0; t < 2; t++) pthread_create(&threads[t], NULL, until_told, &stop);
+    for (u64 block = 0; block < count; block++) {
         REQUIRE(begin(request) == SUCCESS);
         launch_once();
         end();
     }
     stop = true;
-    pthread_join(thread, NULL);
+    for (int t = 0; t < 2; t++) pthread_join(threads[t], NULL);
 }
 
 /* The child makes calls that would be spooled, and must leave with its own exit code. */
@@ -88,12 +90,16 @@ void standin_step(const char *step) {
     sscanf(step, "%15s %lu %lu %lu %lu %lu", word, n, n + 1, n + 2, n + 3, n + 4);
     u64 text = (u64)(step + strlen(word) + 1);
 #define STEP(name, action) if (!strcmp(word, name)) { action; return; }
+    STEP("configure", configure_tools()) /* As when HIP is loaded, and not yet used. */
     STEP("init", runtime_init())
+    STEP("shutdown", runtime_shut_down())
+    STEP("queue", create_queue())
+    STEP("limited", REQUIRE(!limiter_off))
     STEP("load", load_kernels())
     STEP("launch", launches(n))
     STEP("await", while (n[3]--) { launch(n[0], n[1], n[2], 0); synchronize(); })
     STEP("threads", in_threads(n[0], n[1]))
-    STEP("blocks", capture_blocks((char *)text))
+    STEP("blocks", capture_blocks(n[0], strchr((char *)text, ' ') + 1))
     STEP("sync", synchronize())
     STEP("racing", racing = true) /* Before the first launch. */
     STEP("untimed", untimed = n[0])
@@ -102,8 +108,11 @@ void standin_step(const char *step) {
     STEP("lifelike", lifelike = true)
     STEP("reading", synchronize(); last_reading = atof((char *)text))
     STEP("hsa", call_hsa(n[0], n[1], n[2], NULL))
-    STEP("hip", call_hip(n[0], launch_once))
-    STEP("ring", call_hip(1, ring))
+    STEP("hip", call_hip(n[0], n[1], launch_once))
+    STEP("ring", call_hip(1, 0, ring))
+    STEP("graph", call_hip(2, 0, launch_graph))
+    STEP("pause", control_profiler(0, n[0] ? gettid() : 0))
+    STEP("resume", control_profiler(1, n[0] ? gettid() : 0))
     STEP("copy", copy_to_gpu(n[0], n[1]))
     STEP("mark", call_roctx(MARKER_CORE_API_ID_roctxMarkA, text, 0))
     STEP("push", call_roctx(MARKER_CORE_API_ID_roctxRangePushA, text, 0))

@@ -16,6 +16,10 @@ _DIRECTIONS = {1: "HOST_TO_HOST", 2: "HOST_TO_DEVICE", 3: "DEVICE_TO_HOST", 4: "
 _DISPATCH = WORDS[Kind.DISPATCH]
 _ID, _COUNTED = map(_DISPATCH.index, ("dispatch_id", "counted"))
 _FIELDS = pl.col("fields").list
+_HIP_WITHOUT_STATUS = (
+    "^hip(ApiName|CreateChannelDesc|GetCmdName|GetErrorName|GetErrorString|GetStreamDeviceId"
+    "|KernelNameRef)"
+)
 _TEXT_FACTS = {"host", "job_id", "run", "command", "type", "name", "product_name", "hive_id"}
 
 
@@ -75,7 +79,7 @@ def _dispatches(heads: Words) -> Rows:
 def traces(window: Window) -> Iterator[Item]:
     """Calls, copies and ranges, and then the diagnostics of the window."""
     if window.has(Kind.CALL):
-        yield from call_rows(_calls(window.texts(Kind.CALL)))
+        yield from call_rows(_calls(window))
     if window.has(Kind.COPY):
         direction = pl.col("operation").replace_strict(_DIRECTIONS, default=None)
         yield copy_rows(window.frames(Kind.COPY).with_columns(direction=direction))
@@ -99,25 +103,27 @@ def _diagnostics(window: Window) -> Iterator[Diagnostic]:
         yield Diagnostic(code, window.source, message, count)
 
 
-def _calls(frames: pl.DataFrame) -> pl.DataFrame:
-    is_hsa = _field(0).str.starts_with("HSA_")
-    arguments = pl.when(is_hsa).then(_FIELDS.slice(2)).list
-    named = frames.with_columns(
+def _calls(window: Window) -> pl.DataFrame:
+    is_whole = _field(0).str.starts_with("HSA_") | (window.version > 1)
+    arguments = pl.when(is_whole).then(_FIELDS.slice(2)).list
+    named = window.texts(Kind.CALL).with_columns(
         message=pl.lit(None, pl.String),
         domain=_field(0),
         function=_field(1),
         argument_names=arguments.gather_every(2),
         arguments=arguments.gather_every(2, 1),
     )
-    return named.with_columns(return_value=_return_value())
+    return named.with_columns(return_value=pl.when(is_whole).then(_return_value()))
 
 
 def _return_value() -> pl.Expr:
     """The SDK's union of return values is a word wide, with stale bytes above a narrower one."""
     known, word = hsa.functions(), pl.col("returned")
     returns = pl.col("function").replace_strict(known["function"], known["returns"], default=None)
+    name = pl.col("function").str
+    is_hip_status = name.starts_with("hip") & ~name.contains(_HIP_WITHOUT_STATUS)
     return (
-        pl.when(returns.is_in(["hsa_status_t", "uint32_t"]))
+        pl.when(returns.is_in(["hsa_status_t", "uint32_t"]) | is_hip_status)
         .then((word & 0xFFFFFFFF).cast(pl.String))
         .when(returns == "uint64_t")
         .then(word.reinterpret(signed=False).cast(pl.String))

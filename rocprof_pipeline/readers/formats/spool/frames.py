@@ -12,12 +12,16 @@ SAMPLES          `count` values, one a row of its layout: uint32 if `value_bytes
 CALL             text: the domain, the function, then names and values of arguments in turn
 RANGE            text: the message
 DIAGNOSTIC       text: a diagnostic's code and message
+
+Since version 2, a name in a LAYOUT may be several for one event with "=" between, and a HIP call
+has its arguments and what it returned.
 """
 
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +37,7 @@ from rocprof_pipeline.tables.errors import SourceError
 from rocprof_pipeline.tables.schemas import DIMENSIONS
 
 MAGIC = b"RPSPOOL\n"
-VERSION = 1
+VERSION = 2
 HEADER = struct.Struct("<8sQQ")
 MAX_FRAME_BYTES = 1 << 24
 _FRAMES_PER_WINDOW = 1 << 16
@@ -80,6 +84,7 @@ class Window:
     words: Words
     found: Words
     diagnostics: list[Diagnostic]
+    version: int
 
     def __post_init__(self) -> None:
         kinds, lengths = self.found[:, 2], self.found[:, 1]
@@ -147,18 +152,19 @@ class Cursor:
         self.position = HEADER.size
         self.broken = False
 
-    def lost_frames(self) -> int:
-        """Reads the file's header, which must be of a version that is known."""
+    @cached_property
+    def header(self) -> tuple[int, int]:
+        """The version, which must be one that is known, and how many frames were lost."""
         header = self._read(0, HEADER.size).tobytes()
         if len(header) < HEADER.size:
             raise SourceError(self.source, "the spool ends within its header")
         _, version, lost = HEADER.unpack(header)
-        if version != VERSION:
+        if not 1 <= version <= VERSION:
             raise SourceError(
                 self.source,
-                f"it is a spool of version {version}, and this release reads version {VERSION}",
+                f"it is a spool of version {version}, and this release reads 1 to {VERSION}",
             )
-        return min(lost, 1 << 32)
+        return version, min(lost, 1 << 32)
 
     def windows(self, size: int) -> Iterator[Window]:
         """The whole frames within the first `size` bytes that have not been read yet."""
@@ -171,7 +177,7 @@ class Cursor:
             if not count and not self.broken:
                 return
             self.position += 8 * covered
-            window = Window(self.source, words[:covered], found[:count], [])
+            window = Window(self.source, words[:covered], found[:count], [], self.header[0])
             window.damaged(
                 f"the frame at byte {self.position:,} has no valid length (the limit is "
                 f"{MAX_FRAME_BYTES:,} bytes), so the rest is not read",

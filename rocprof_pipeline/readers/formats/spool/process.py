@@ -46,7 +46,7 @@ def version_text(version: int) -> str:
 
 def process_of(file: SourceFile) -> Process:
     cursor = Cursor(file.name, file.local())
-    lost = cursor.lost_frames()
+    _, lost = cursor.header
     size = file.size if file.grows else file.local().stat().st_size
     first = next(cursor.windows(min(size, _DESCRIPTION_BYTES)), None)
     if first is None:
