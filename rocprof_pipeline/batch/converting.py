@@ -72,7 +72,7 @@ def batch(
     conversion = Conversion.of(Lake(lake), tags, metrics, options_of(definitions, False, "null"))
     places, supplied = list(map(_absolute, each_source(archive))), Supplied.of(agent)
     conversion.lake.refuse_inputs(places)
-    listed = listing(places)
+    listed = listing(places, with_spools=False)  # Their recorder will store them.
     add_companions(listed)
     name = ", ".join(map(_shown, places))
     ledger = Ledger(conversion.lake, name)

@@ -33,7 +33,7 @@ def record(
     plan: Callable[[SdkCounters], Sequence[Request]],
     definitions: Sequence[Definitions],
     destination: Destination | None,
-    announce: Callable[[int], object],
+    say: Callable[[str], object],
 ) -> Recording:
     """`plan` is asked only once ROCm is known to be there. A pass that fails is the last."""
     rocm = Rocm.of_command(command)
@@ -43,11 +43,13 @@ def record(
     if any(request.groups for request in passes):
         checks.require(rocm, counters=True)
     spools = Spools(destination)
+    if destination is not None and not spools.is_in_lake:
+        say(f"Until the command has ended, its capture is in {spools.folder}.")
     try:
         variables = checks.variables(rocm, device_sampling=any(each.interval for each in passes))
         if wanted := _counters_of(passes):
             variables |= sdk.variables(wanted, spools.definitions)
-        exit_code = _run_passes(command, passes, variables, spools, announce)
+        exit_code = _run_passes(command, passes, variables, spools, say)
     finally:
         if not spools.paths():
             spools.remove()
@@ -67,7 +69,7 @@ def _run_passes(
     passes: Sequence[Request],
     variables: dict[str, str],
     spools: Spools,
-    announce: Callable[[int], object],
+    say: Callable[[str], object],
 ) -> int:
     from rocprof_pipeline.capture import child  # It needs POSIX, as ROCm does.
 
@@ -75,10 +77,9 @@ def _run_passes(
     exit_code = 0
     for number, (request, text) in enumerate(zip(passes, texts, strict=True), 1):
         if number > 1:
-            seen = spools.capture().table("captures", ["architectures"]).item()
-            if not any(map(request.serves, seen)):
+            if not spools.calls_for(request):
                 continue
-            announce(number)
+            say(f"Running the command again, for pass {number}.")
         exit_code, stopped = child.run(command, {**variables, REQUEST_VARIABLE: text}, spools.paths)
         if exit_code or stopped:
             break

@@ -46,6 +46,13 @@ class Request:
     def serves(self, architecture: str) -> bool:
         return not self.groups or any(fnmatchcase(architecture, key) for key in self.groups)
 
+    def passes(self) -> list["Request"]:
+        """A request for each config, where this one has them take turns."""
+        return [
+            replace(self, groups={k: own[n : n + 1] for k, own in self.groups.items() if own[n:]})
+            for n in range(max(map(len, self.groups.values()), default=1))
+        ]
+
     def text(self, folder: Path, run: str, pass_id: int) -> str:
         lines = [
             *(("folder", folder), ("run", run), ("pass_id", pass_id)),
@@ -93,15 +100,8 @@ def requests(
         planned = _planned(replace(job, groups=(tuple(device),)) if device else job, sdk)
         by_kernel = rotate and not job.rotate
         whole = Request(job, planned, patterns, interval if device else 0.0, by_kernel, sdk)
-        found += [whole] if device or rotate or job.rotate or not planned else _passes(whole)
+        found += [whole] if device or rotate or job.rotate else whole.passes()
     return found
-
-
-def _passes(whole: Request) -> Iterator[Request]:
-    for n in range(max(map(len, whole.groups.values()))):
-        yield replace(
-            whole, groups={k: own[n : n + 1] for k, own in whole.groups.items() if own[n:]}
-        )
 
 
 def _planned(job: Job, sdk: SdkCounters) -> dict[str, Groups]:

@@ -9,6 +9,8 @@ from dataclasses import replace
 from types import TracebackType
 from typing import Self
 
+import polars as pl
+
 from rocprof_pipeline.assembly.assembled import FileCapture
 from rocprof_pipeline.assembly.capture import Capture
 from rocprof_pipeline.capture import arming, driver, library
@@ -55,8 +57,9 @@ def capture(
     """Capture the kernels, copies and ROCTx ranges of a `with` block, in a process that `arm` has
     prepared.
 
-    The counters behind `metrics` are read for each dispatch. They must fit in one pass, unless
-    they `rotate` across dispatches. Or else those behind `device_metrics` are read for the whole
+    The counters behind `metrics` are read for each dispatch. If they need several passes, those
+    take turns across each kernel's dispatches; `Run.repeat` runs the work once for each instead,
+    unless they are to `rotate`. Or else the counters behind `device_metrics` are read for the whole
     GPU, every `interval` seconds. `calls` names the API functions to trace: "hsa", "hip", domains,
     functions or globs, with "!" before those to leave out.
 
@@ -82,17 +85,17 @@ def capture(
         _require_its_gpu(metrics, gpus)
     spans = () if dispatches is None else (dispatches,)
     job = Job((names,) if names else (), 0, kernels, exclude_kernels, (), spans, tuple(gpus))
-    request, *more = requests(
+    (request,) = requests(
         [job],
         SdkCounters(Rocm.of_this_process(), options.definitions),
         device=device,
         interval=interval,
-        rotate=rotate,
+        rotate=True,
         calls=_listed(calls),
     )
     if isinstance(metrics, CounterConfig):
-        request, more = replace(request, groups={str(metrics._agent.architecture): (names,)}), []
-    return Run(_in_one_pass(request, more), options, on_batch, destination)
+        request = replace(request, groups={str(metrics._agent.architecture): (names,)})
+    return Run(request, rotate or bool(device), options, on_batch, destination)
 
 
 def _require_its_gpu(config: CounterConfig, indexes: Sequence[int]) -> None:
@@ -103,18 +106,6 @@ def _require_its_gpu(config: CounterConfig, indexes: Sequence[int]) -> None:
     if others and (indexes or others == chosen):
         message = f"The config belongs to a {architecture}, not to {others[0]}."
         raise ProfilerError(message, Status.AGENT_MISMATCH)
-
-
-def _in_one_pass(first: Request, more: list[Request]) -> Request:
-    """Without a topology there are plans for other families too, which need not fit."""
-    fitting = {k: own for k, own in first.groups.items() if not (more and k in more[0].groups)}
-    if more and (driver.gpus() or not fitting):
-        raise ProfilerError(
-            f"These metrics need {1 + len(more)} passes, and a block runs once. Capture them in "
-            "several blocks, or pass rotate=True to spread them over the dispatches.",
-            Status.EXCEEDS_HW_LIMIT,
-        )
-    return replace(first, groups=fitting)
 
 
 def _listed(names: Names) -> tuple[str, ...]:
@@ -132,12 +123,13 @@ class Run:
     def __init__(
         self,
         request: Request,
+        rotate: bool,
         options: Options,
         on_batch: Callable[[Profile], object] | None,
         destination: Destination | None,
     ) -> None:
         self._options, self._on_batch = options, on_batch
-        self._request, self._destination = request, destination
+        self._request, self._rotate, self._destination = request, rotate, destination
         self._ended = threading.Event()
         self._pid: int | None = None
         self._profile: Profile | None = None
@@ -148,7 +140,7 @@ class Run:
             raise ProfilerError("A run is one block. Call rp.capture() again for the next.")
         self._spools = Spools(self._destination)
         try:
-            self._begin()
+            self._begin(self._request, 1)
         except BaseException:
             self._spools.remove()
             raise
@@ -160,8 +152,27 @@ class Run:
             thread.shutdown(wait=False)
         return self
 
-    def _begin(self) -> None:
-        text = self._request.text(self._spools.folder, self._spools.run, pass_id=1)
+    def repeat(self, work: Callable[[], object]) -> Profile:
+        """In place of a `with` block: call `work` once for each pass, and give one profile in which
+        every launch has all the counters. It must launch the same kernels each time.
+
+        >>> import rocprof_pipeline as rp
+        >>> def traffic(step):
+        ...     profile = rp.capture(["FETCH_SIZE", "WRITE_SIZE"]).repeat(step)
+        ...     return profile.metrics("FETCH_SIZE", "WRITE_SIZE").collect()
+        """
+        self._request, *others = [self._request] if self._rotate else self._request.passes()
+        with self:
+            work()
+            for pass_id, request in enumerate(others, 2):
+                library.tool().rocprof_pipeline_end()
+                if self._spools.calls_for(request):
+                    self._begin(request, pass_id)
+                    work()
+        return self.profile
+
+    def _begin(self, request: Request, pass_id: int) -> None:
+        text = request.text(self._spools.folder, self._spools.run, pass_id)
         if number := library.tool().rocprof_pipeline_begin(os.fsencode(text)):
             status = Status(number) if number in set(Status) else Status.ERROR
             diagnostics = self._spools.capture().diagnostics(complete=True)
@@ -185,6 +196,8 @@ class Run:
             raise failure
         if error is None:
             _check(captured)
+            if not self._rotate:
+                _check_turns(self._profile, self._request)
             self._profile._selection.options.journal.announce(captured.diagnostics())
 
     @property
@@ -233,4 +246,21 @@ def _check(captured: Capture) -> None:
         raise arming.too_late()
     if not any(frame.height for frame in captured.batches("dispatches", ["dispatch_id"])):
         message = "The block saw no kernel: none was launched, or a filter or a pause left none."
+        warnings.warn(message, ProfilerWarning, stacklevel=3)
+
+
+def _check_turns(profile: Profile, request: Request) -> None:
+    """The user did not ask for rotation, and so may not know what it leaves out."""
+    passes = {key: len(groups) for key, groups in request.groups.items() if len(groups) > 1}
+    if not passes:
+        return
+    needed = pl.col("architecture").replace_strict(passes, default=1).alias("passes")
+    launches = profile.dispatches.group_by("agent_id", "kernel_name", needed).len()
+    few = launches.filter(pl.col("len") < pl.col("passes")).collect()
+    if few.height:
+        message = (
+            f"These metrics need {few['passes'].max()!s} passes, which took turns. Kernels that "
+            f"ran fewer times than that lack some counters: {few.height:,} of them. To get all, "
+            "use rp.capture(...).repeat(function)."
+        )
         warnings.warn(message, ProfilerWarning, stacklevel=3)

@@ -11,17 +11,15 @@ from pathlib import Path
 
 from rocprof_pipeline.assembly.assembled import FileCapture
 from rocprof_pipeline.assembly.capture import Capture
+from rocprof_pipeline.capture.request import Request
 from rocprof_pipeline.readers.files import SourceFile, scratch_folder
 from rocprof_pipeline.readers.formats.spool import FORMAT
-from rocprof_pipeline.readers.locations import resolve
+from rocprof_pipeline.readers.locations import SPOOLS, resolve
 from rocprof_pipeline.readers.records import Process
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError
 
 Destination = str | os.PathLike[str]
-
-# Lake engines pass over names that start with an underscore.
-_IN_LAKE = "_spools"
 
 
 class Spools:
@@ -30,12 +28,13 @@ class Spools:
     def __init__(self, destination: Destination | None) -> None:
         self.destination, self.run = destination, uuid.uuid4().hex[:16]
         filesystem, path = (None, None) if destination is None else resolve(destination)
+        self.is_in_lake = path is not None and filesystem is None
         try:
             if path is None or filesystem is not None:
                 kept = scratch_folder() if path is None else None
                 self.folder = Path(tempfile.mkdtemp(prefix="spools-", dir=kept))
             else:
-                self.folder = Path(path, _IN_LAKE, self.run).absolute()
+                self.folder = Path(path, SPOOLS, self.run).absolute()
                 self.folder.mkdir(parents=True)
         except OSError as error:
             raise SourceError(path or tempfile.gettempdir(), str(error.strerror)) from error
@@ -62,6 +61,11 @@ class Spools:
         weakref.finalize(capture, lambda: self)  # The files are read lazily, so they must stay.
         return capture
 
+    def calls_for(self, request: Request) -> bool:
+        """Whether a further pass counts on any GPU that the earlier ones have found."""
+        seen = self.capture().table("captures", ["architectures"]).item()
+        return any(map(request.serves, seen))
+
     def finish(self) -> Capture:
         """The capture, from the destination if there is one. The spools go once it is there."""
         if self.destination is None:
@@ -81,7 +85,7 @@ class Spools:
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
-        if self.folder.parent.name == _IN_LAKE:
+        if self.folder.parent.name == SPOOLS:
             with suppress(OSError):  # Another run is using it.
                 self.folder.parent.rmdir()
 

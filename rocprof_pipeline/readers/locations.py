@@ -22,6 +22,8 @@ from rocprof_pipeline.tables.errors import ProfilerError, SourceError, Unavailab
 Source = str | os.PathLike[str] | SourceFile
 
 MANIFESTS = "_manifests"
+# Where a lake has the runs that are being recorded, or whose recorder was killed.
+SPOOLS = "_spools"
 _WILDCARD = re.compile(r"[*?[]")
 # Any other failure is of the file system, and a run would be taken for less than it is.
 _LASTING = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENAMETOOLONG)
@@ -72,6 +74,7 @@ class Listing:
     """`named` holds the paths of the files that were asked for by name."""
 
     files: dict[str, SourceFile] = field(default_factory=dict)
+    with_spools: bool = True
     named: set[str] = field(default_factory=set)
     lakes: list[str] = field(default_factory=list)
     diagnostics: list[Diagnostic] = field(default_factory=list)
@@ -141,7 +144,8 @@ class Listing:
             entries = sorted(listed, key=lambda entry: (entry.is_symlink(), natural(entry.name)))
         if any(entry.name == MANIFESTS for entry in entries):
             self.lakes.append(name)
-            return []
+            spools = Path(name, SPOOLS).glob("*/*.spool") if self.with_spools else ()
+            return sorted(map(str, spools), reverse=True)
         return [entry.path for entry in reversed(entries) if entry.name != ".git"]
 
     def _add_remote(self, url: str, bucket: Bucket, path: str) -> None:
@@ -166,11 +170,11 @@ class Listing:
                 self.add(_remote_file(entry, bucket))
 
 
-def listing(sources: Source | Iterable[Source]) -> Listing:
-    """Every file under `sources`. Lakes are named and not entered."""
+def listing(sources: Source | Iterable[Source], *, with_spools: bool = True) -> Listing:
+    """Every file under `sources`. Lakes are named, and of their files only spools are listed."""
     refuse_fork()
     clear_stale_scratch()
-    found = Listing()
+    found = Listing(with_spools=with_spools)
     for source in each_source(sources):
         found.add(source)
     _drop_aliases(found.files)

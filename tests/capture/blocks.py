@@ -51,7 +51,7 @@ def block_after_block(folder):
     assert second.profile.api_calls.collect().height == 1
     assert "ROCP_TOOL_LIBRARIES" not in os.environ
     assert rp.sdk_version() == "1.3.2"
-    for part in (streaming, callbacks, other_requests, refusals, forking):
+    for part in (streaming, callbacks, other_requests, several_passes, refusals, forking):
         part(folder)
 
 
@@ -105,8 +105,31 @@ def other_requests(folder):
 FIVE_OF_L2 = ["TCC_HIT", "TCC_MISS", "TCC_READ", "TCC_WRITE", "TCC_REQ"]
 
 
+def several_passes(folder):
+    calls = []
+
+    def work():
+        calls.append(take("launch 0 1", "launch 1 2 128", "launch 0 1 256"))
+
+    profile = rp.capture(FIVE_OF_L2, destination=folder / "passes").repeat(work)
+    assert len(calls) == 2
+    assert profile.captures.collect()["passes"].to_list() == [2]
+    metrics = profile.metrics(*FIVE_OF_L2).collect()
+    assert metrics.height == 3
+    assert metrics["TCC_HIT"].to_list() == metrics["TCC_REQ"].to_list()
+    assert metrics["TCC_HIT"].drop_nulls().n_unique() == 3
+    assert profile.kernel_stats().collect()["calls"].sum() == 3
+    assert rp.capture(FIVE_OF_L2, rotate=True).repeat(work).dispatches.collect().height == 3
+
+    with warnings.catch_warnings(action="error"), rp.capture(FIVE_OF_L2) as run:
+        work(), work()
+    by_kernel = run.profile.metrics(*FIVE_OF_L2, by="kernel_name").collect()
+    assert by_kernel.drop_nulls().height == 2
+    with pytest.warns(rp.ProfilerWarning, match="2 passes.*: 1 of them"), rp.capture(FIVE_OF_L2):
+        work()
+
+
 def refusals(folder):
-    refused(rp.Status.EXCEEDS_HW_LIMIT, "need 2 passes", FIVE_OF_L2)
     refused(rp.Status.COUNTER_NOT_FOUND, r"GPU 0 \(gfx90a\) cannot count TA_TA_BUSY", "TA_TA_BUSY")
     refused(rp.Status.AGENT_DISPATCH_CONFLICT, "not both", "SQ_WAVES", device_metrics="GRBM_COUNT")
     config = rp.catalog("mi300x").config("SQ_WAVES")

@@ -86,6 +86,34 @@ def test_a_signal_is_passed_on_and_what_was_delivered_is_kept(rocm, lake):
     assert profile.captures.collect()["partial"].item()
 
 
+def test_a_run_can_be_queried_while_it_goes_on_and_outlives_its_recorder(rocm, cli, lake):
+    earlier = rp.simulate(dispatches=5)
+    earlier.write(lake)
+    steps = rocm.command("launch 0 1 64 3", "sync", "say ready", "listen", "launch 1")
+    options = ["record", "--pmc", "SQ_WAVES", "-o", lake, "--", *steps]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+
+    def captures():
+        profile = rp.scan(lake)
+        counted = profile.metrics("SQ_WAVES").drop_nulls("SQ_WAVES").group_by("capture_id").len()
+        return sorted(
+            counted.join(profile.captures, "capture_id").collect()["len", "partial"].rows()
+        )
+
+    with subprocess.Popen(
+        [sys.executable, "-m", "rocprof_pipeline", *options], **pipes
+    ) as recorder:
+        assert recorder.stdout.readline() == "ready\n"
+        assert captures() == [(3, True), (5, False)]
+        recorder.kill()
+        recorder.communicate("\n", timeout=60)
+    assert captures() == [(4, False), (5, False)]
+    assert cli("convert", lake / "_spools", "-o", lake)[0] == 0
+    assert captures() == [(4, False), (5, False)]
+    shutil.rmtree(lake / "_spools")
+    assert captures() == [(4, False), (5, False)]
+
+
 def test_a_command_without_a_gpu_runtime(rocm, record, lake):
     code, _, errors = record(["true"], "--pmc", FIVE_OF_L2)
     assert code == 0

@@ -63,7 +63,7 @@ def run(
         ),
         [load(path) for path in definitions or ()],
         output,
-        lambda number: say(f"Running the command again, for pass {number}."),
+        say,
     )
     if recording.capture is None:
         say("warning: nothing was captured, since the command never started a GPU runtime.")

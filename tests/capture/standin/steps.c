@@ -123,6 +123,7 @@ void standin_step(const char *step) {
     STEP("split", if (fork()) wait(NULL)) /* The child takes the other steps first. */
     STEP("room", leave_room(n[0]))
     STEP("say", puts((char *)text); fflush(stdout))
+    STEP("listen", getchar())
     STEP("sleep", usleep(1000 * n[0]))
     STEP("kill", raise(SIGKILL))
     STEP("exit", exit(n[0]))
