@@ -20,4 +20,12 @@ TOOL = Extension(
     optional=True,
 )
 
-setup(ext_modules=[TOOL] if sys.platform == "linux" else [])
+RANGES = Extension(
+    "rocprof_pipeline.capture.tool.librocprof_pipeline_roctx",
+    sources=[str(SOURCES / "roctx" / "ranges.c")],
+    extra_compile_args=["-std=gnu11", "-O2"],
+    py_limited_api=True,
+    optional=True,
+)
+
+setup(ext_modules=[TOOL, RANGES] if sys.platform == "linux" else [])

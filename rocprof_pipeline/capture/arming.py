@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from rocprof_pipeline.capture import checks, driver, library, linking
+from rocprof_pipeline.capture import checks, driver, library, linking, operators
 from rocprof_pipeline.capture.rocm import HIP, HSA, SDK, Rocm, named
 from rocprof_pipeline.capture.sdk_counters import SdkCounters
 from rocprof_pipeline.metrics.definitions import Definitions
@@ -66,6 +66,7 @@ def arm_for(definitions: Sequence[Definitions], **wanted: bool) -> None:
         sdk = SdkCounters(rocm, _definitions)
         wanted_later = sdk.everything({str(gpu.agent.architecture) for gpu in driver.gpus()})
         variables |= sdk.variables(wanted_later, scratch_folder() / "definitions")
+    operators.hear_ranges()
     os.environ.update(variables, **{_SERVICES: " ".join(sorted(services | earlier))})
 
 

@@ -15,6 +15,11 @@ def tool_path() -> Path:
     return Path(os.environ.get("ROCPROF_PIPELINE_TOOL") or _BUILT).absolute()
 
 
+def ranges_path() -> Path:
+    """The library that takes PyTorch's ROCTx ranges, which is built beside the tool."""
+    return tool_path().with_name("librocprof_pipeline_roctx.abi3.so")
+
+
 def tool() -> ctypes.CDLL:
     """Loading it here proves that the SDK can, which aborts the program if it cannot."""
     return _loaded(tool_path())

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from rocprof_pipeline.assembly.capture import Capture
-from rocprof_pipeline.capture import checks
+from rocprof_pipeline.capture import checks, operators
 from rocprof_pipeline.capture.request import REQUEST_VARIABLE, Request
 from rocprof_pipeline.capture.rocm import Rocm
 from rocprof_pipeline.capture.sdk_counters import SdkCounters
@@ -47,6 +47,8 @@ def record(
         say(f"Until the command has ended, its capture is in {spools.folder}.")
     try:
         variables = checks.variables(rocm, device_sampling=any(each.interval for each in passes))
+        if passes[0].operators:
+            variables |= operators.variables()
         if wanted := _counters_of(passes):
             variables |= sdk.variables(wanted, spools.definitions)
         exit_code = _run_passes(command, passes, variables, spools, say)

@@ -42,6 +42,7 @@ class Request:
     interval: float = 0.0
     rotate_by_kernel: bool = False
     sdk: SdkCounters | None = None
+    operators: bool = False
 
     def serves(self, architecture: str) -> bool:
         return not self.groups or any(fnmatchcase(architecture, key) for key in self.groups)
@@ -85,6 +86,7 @@ def requests(
     interval: float = 0.0,
     rotate: bool = False,
     calls: Sequence[str] = (),
+    operators: bool = False,
 ) -> list[Request]:
     """A request for each run of the program. With `rotate`, a job takes one run."""
     if device and any(job.groups for job in jobs):
@@ -100,6 +102,7 @@ def requests(
         planned = _planned(replace(job, groups=(tuple(device),)) if device else job, sdk)
         by_kernel = rotate and not job.rotate
         whole = Request(job, planned, patterns, interval if device else 0.0, by_kernel, sdk)
+        whole = replace(whole, operators=operators)
         found += [whole] if device or rotate or job.rotate else whole.passes()
     return found
 

@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from types import TracebackType
 from typing import Self
@@ -14,6 +15,7 @@ import polars as pl
 from rocprof_pipeline.assembly.assembled import FileCapture
 from rocprof_pipeline.assembly.capture import Capture
 from rocprof_pipeline.capture import arming, driver, library
+from rocprof_pipeline.capture.operators import NONE_SEEN, has_ranges, observed
 from rocprof_pipeline.capture.request import REQUEST_VARIABLE, Request, requests
 from rocprof_pipeline.capture.rocm import Rocm
 from rocprof_pipeline.capture.sdk_counters import SdkCounters
@@ -46,6 +48,7 @@ def capture(
     device_metrics: Names = (),
     interval: float = 0.01,
     calls: Names = (),
+    operators: bool = False,
     kernels: str = "",
     exclude_kernels: str = "",
     dispatches: range | None = None,
@@ -61,7 +64,8 @@ def capture(
     take turns across each kernel's dispatches; `Run.repeat` runs the work once for each instead,
     unless they are to `rotate`. Or else the counters behind `device_metrics` are read for the whole
     GPU, every `interval` seconds. `calls` names the API functions to trace: "hsa", "hip", domains,
-    functions or globs, with "!" before those to leave out.
+    functions or globs, with "!" before those to leave out. `operators` adds PyTorch's, with their
+    shapes, for the thread that enters the block.
 
     Only some dispatches are kept if `kernels` or `exclude_kernels` (regular expressions),
     `dispatches` (counted from 1) or `gpus` (from 0) say so. `on_batch` gets a `Profile` of what is
@@ -92,6 +96,7 @@ def capture(
         interval=interval,
         rotate=True,
         calls=_listed(calls),
+        operators=operators,
     )
     if isinstance(metrics, CounterConfig):
         request = replace(request, groups={str(metrics._agent.architecture): (names,)})
@@ -130,7 +135,7 @@ class Run:
     ) -> None:
         self._options, self._on_batch = options, on_batch
         self._request, self._rotate, self._destination = request, rotate, destination
-        self._ended = threading.Event()
+        self._ended, self._observing = threading.Event(), ExitStack()
         self._pid: int | None = None
         self._profile: Profile | None = None
         self._delivery: Future[None] | None = None
@@ -140,8 +145,11 @@ class Run:
             raise ProfilerError("A run is one block. Call rp.capture() again for the next.")
         self._spools = Spools(self._destination)
         try:
+            if self._request.operators:
+                self._observing.enter_context(observed())
             self._begin(self._request, 1)
         except BaseException:
+            self._observing.close()
             self._spools.remove()
             raise
         self._pid, self._tail = os.getpid(), Tail(self._spools.folder)
@@ -184,10 +192,9 @@ class Run:
     ) -> None:
         if self._pid != os.getpid():
             return
-        try:
+        with self._observing:
+            self._observing.callback(self._ended.set)
             library.tool().rocprof_pipeline_end()
-        finally:
-            self._ended.set()
         arming.spare_children()
         failure = self._delivery and self._delivery.exception()
         captured = self._spools.finish()
@@ -196,6 +203,8 @@ class Run:
             raise failure
         if error is None:
             _check(captured)
+            if self._request.operators and not has_ranges(captured):
+                warnings.warn(NONE_SEEN, ProfilerWarning, stacklevel=2)
             if not self._rotate:
                 _check_turns(self._profile, self._request)
             self._profile._selection.options.journal.announce(captured.diagnostics())

@@ -226,6 +226,10 @@ EXPORT uint32_t rocprof_pipeline_sdk_version(void) { return has_owner() ? sdk.ve
 
 EXPORT const char *rocprof_pipeline_obstacle(void) { return obstacle; }
 
+EXPORT void rocprof_pipeline_push(const char *message) { range_push(message); }
+
+EXPORT void rocprof_pipeline_pop(void) { range_pop(); }
+
 EXPORT bool rocprof_pipeline_accepts(const char *text) {
     struct request *parsed = request_parse(text);
     bool valid = parsed;

@@ -1,6 +1,7 @@
 /* What the program does on the host: pauses, API calls, ROCTx ranges and copies. */
 #include <fnmatch.h>
 #include <sys/queue.h>
+#include <sys/syscall.h>
 
 #include "owner.h"
 #include "process.h"
@@ -228,6 +229,18 @@ static void on_marker(const struct event *event) {
     }
     unlock();
 }
+
+static void hear(uint32_t operation, const char *message) {
+    static _Atomic uint64_t next_id = 1ull << 40; /* Above the SDK's correlation IDs. */
+    if (!has_owner() || forked()) return;
+    on_marker(&(struct event){.thread_id = syscall(SYS_gettid), .correlation_id = next_id++,
+                              .operation = operation, .phase = PHASE_EXIT,
+                              .payload = &(struct sdk_marker_data){.args.message = message}});
+}
+
+void range_push(const char *message) { hear(RANGE_PUSH, message); }
+
+void range_pop(void) { hear(RANGE_POP, NULL); }
 
 /* Memory copies, which come in a buffer. */
 

@@ -9,6 +9,9 @@ void traces_start(const struct request *);
 void traces_flush(void);
 void traces_stop(void);
 void ranges_guard_fork(void);
+/* For ranges that do not come through the SDK. */
+void range_push(const char *message);
+void range_pop(void);
 
 /* Whether roctxProfilerPause held for a thread at some time. Thread 0 is the whole process. */
 bool is_paused(uint64_t thread_id, uint64_t ns);

@@ -30,6 +30,9 @@ def run(
     calls: Annotated[
         list[str] | None, _listed("NAME", "Calls to trace: hsa, hip, a domain or a glob.")
     ] = None,
+    operators: Annotated[
+        bool, typer.Option("--operators", help="Also trace PyTorch's operators, with their shapes.")
+    ] = False,
     kernels: Annotated[str, typer.Option(metavar="REGEX", help="Keep only these kernels.")] = "",
     exclude_kernels: Annotated[
         str, typer.Option(metavar="REGEX", help="Leave out these kernels.")
@@ -46,6 +49,7 @@ def run(
     and the SDK refused a counter, the others are kept and the exit code is 1.
     """
     from rocprof_pipeline.capture.arguments import jobs_of, split_names
+    from rocprof_pipeline.capture.operators import NONE_SEEN, has_ranges
     from rocprof_pipeline.capture.recording import record
     from rocprof_pipeline.capture.request import requests
     from rocprof_pipeline.metrics.definitions import load
@@ -60,6 +64,7 @@ def run(
             interval=interval,
             rotate=rotate,
             calls=split_names(calls),
+            operators=operators,
         ),
         [load(path) for path in definitions or ()],
         output,
@@ -69,5 +74,7 @@ def run(
         say("warning: nothing was captured, since the command never started a GPU runtime.")
     else:
         Journal(strict=False).announce(recording.capture.diagnostics())
+        if operators and not has_ranges(recording.capture):
+            say(f"warning: {NONE_SEEN}")
         say(f"Capture {recording.capture.capture_id()} is in {output}.")
     raise typer.Exit(recording.exit_code or int(recording.was_refused))

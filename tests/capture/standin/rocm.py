@@ -48,6 +48,8 @@ def compile_c(target, *arguments):
 def build_tool(folder, *flags):
     warnings = ["-Wall", "-Wextra", "-Wno-unused-parameter", "-Werror"]
     shared = ["-shared", "-fPIC", "-fvisibility=hidden"]
+    ranges = TOOL_SOURCES / "roctx" / "ranges.c"
+    compile_c(folder / "librocprof_pipeline_roctx.abi3.so", *warnings, "-shared", "-fPIC", ranges)
     return compile_c(folder / "tool.so", *warnings, *shared, *flags, *TOOL_SOURCES.glob("*.c"))
 
 
