@@ -1,15 +1,18 @@
 """Sources that change, outputs that fail, and processes that fork, end or are ended."""
 
+import multiprocessing
 import os
-import resource
+import pickle
 import signal
 import subprocess
 import sys
 import time
 
+import polars as pl
 import pytest
 
 import rocprof_pipeline as rp
+from tests.samples import profile_of, readings, table_of
 from tests.store.lakes import dispatch_counts, write_run
 
 pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
@@ -42,16 +45,21 @@ def test_a_file_that_was_replaced_is_refused_even_with_its_size_and_time(tmp_pat
         stats.collect()
 
 
+# The first write fills the caches of Python and numba, which the limit would cut short.
+_WITHOUT_ROOM = """
+import os, resource, sys, rocprof_pipeline as rp
+write = getattr(rp.simulate(counters=[]), sys.argv[1])
+write(os.devnull)
+sys.dont_write_bytecode = True
+resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+write(sys.argv[2])
+"""
+
+
 @pytest.mark.parametrize("method", ["write_report", "write_trace"])
 def test_an_output_that_fails_leaves_the_earlier_file(tmp_path, method):
     (path := tmp_path / "out").write_text("earlier")
-
-    def with_little_room():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
-
-    program = f"import sys, rocprof_pipeline as rp; rp.simulate(counters=[]).{method}(sys.argv[1])"
-    done = python(program, path, preexec_fn=with_little_room)
+    done = python(_WITHOUT_ROOM, method, path)
     assert f"{path}: it cannot be written" in done.stderr
     assert [(its.name, its.read_text()) for its in tmp_path.iterdir()] == [("out", "earlier")]
 
@@ -105,3 +113,36 @@ def test_an_ended_process_leaves_no_spill_folder_for_good(tmp_path, ending):
         program = "import sys, rocprof_pipeline as rp; rp.scan(sys.argv[1])"
         python(program, write_run(tmp_path / "run"), env=environment)
     assert not list(scratch.iterdir())
+
+
+def _answers(profile):
+    metrics = profile.metrics(
+        x="2*duration_ns" if profile.samples.collect().is_empty() else "twice"
+    )
+    frames = profile.captures, profile.dispatches, metrics, profile.diagnostics
+    return [frame.collect().rows() for frame in frames]
+
+
+def test_a_profile_can_be_sent_to_a_spawned_worker(shared, tmp_path):
+    options = {"definitions": {"twice": "2*GRBM_GUI_ACTIVE"}}
+    rp.simulate().write(tmp_path)
+    sources = "cases/summed-grbm/rocpd", "cases/summed-grbm/csv", "compute/workloads/mi200_vcopy"
+    profiles = [
+        *(rp.scan(shared / source, **options) for source in sources),
+        rp.scan(tmp_path, **options).filter(pl.col("dispatch_id") > 90),
+        rp.scan(shared / "assembled/two-hosts-four-ranks/rocpd", group=lambda _: 1, **options),
+        rp.simulate(dispatches=5, **options),
+        profile_of(iter(table_of(readings(3)).to_batches()), definitions={"twice": "2*TCC_HIT"}),
+    ]
+    for profile in profiles:
+        sent = pickle.loads(pickle.dumps(profile))
+        assert _answers(sent) == _answers(profile)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.map(repr, profiles) == list(map(repr, profiles))
+
+
+def test_a_pickled_profile_refuses_a_source_that_has_changed(tmp_path):
+    pickled = pickle.dumps(rp.scan(write_run(tmp_path, 3)))
+    write_run(tmp_path, 5)
+    with pytest.raises(rp.ProfilerError, match="it has changed"):
+        pickle.loads(pickled).dispatches.collect()

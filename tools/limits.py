@@ -2,7 +2,6 @@
 
 from pkgutil import resolve_name
 
-_JSON = "readers.formats.rocprofv3_json"
 _CONSTANTS = {
     "Characters of a formula": "metrics.syntax:MAX_LENGTH",
     "Nesting of a formula": "metrics.syntax:MAX_NESTING",
@@ -13,18 +12,18 @@ _CONSTANTS = {
     "Bytes of a definitions, request or panel file": "metrics.documents:MAX_BYTES",
     "Nesting of such a file": "metrics.documents:MAX_NESTING",
     "Values of such a file, with its YAML aliases written out": "metrics.documents:MAX_VALUES",
-    "Steps of the search for a plan with one pass less": "planning.packing:MAX_PLACEMENTS",
+    "Steps of the search for a plan with one pass less": "planning.passes:MAX_PLACEMENTS",
     "Dispatches of the simulated GPU": "capture.simulated:MAX_DISPATCHES",
     "Cells of all panels": "analysis.panels.files:MAX_CELLS",
     "Characters of all panel formulas": "analysis.panels.files:MAX_CHARACTERS",
     "Bytes of a counter listing or a topology file": "readers.topology.gpus:MAX_DESCRIPTION_BYTES",
-    "Nesting of a JSON capture": f"{_JSON}.splitting:MAX_NESTING",
-    "Bytes of a JSON record": f"{_JSON}.outline:MAX_RECORD_BYTES",
-    "Members of JSON objects outside records": f"{_JSON}.outline:MAX_MEMBERS",
+    "Nesting of a JSON capture": "readers.large_json:MAX_NESTING",
+    "Bytes of a JSON record": "readers.large_json:MAX_RECORD_BYTES",
+    "Members of JSON objects outside records": "readers.large_json:MAX_MEMBERS",
     "Bytes of a CSV line": "readers.delimited.windows:MAX_RECORD_BYTES",
-    "Lines of a CSV record": "readers.delimited.cells:MAX_RECORD_LINES",
+    "Lines of a CSV record": "readers.delimited.careful:MAX_RECORD_LINES",
     "Lines above a CSV header": "readers.delimited.header:MAX_TITLE_LINES",
-    "Processes in one CSV": "readers.formats.rocprofv3_csv.owners:MAX_PROCESSES",
+    "Processes in one CSV": "readers.formats.rocprofv3_csv.folder:MAX_PROCESSES",
     "Values of one dispatch in rocpd": "readers.formats.rocpd.events:MAX_DISPATCH_VALUES",
     "Processes in a workload's table": "readers.formats.workload.long_table:MAX_PROCESSES",
     "Bytes of a spool frame": "readers.formats.spool.frames:MAX_FRAME_BYTES",

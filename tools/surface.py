@@ -8,7 +8,7 @@ import typer.main
 
 import rocprof_pipeline as rp
 from rocprof_pipeline.cli.app import build
-from rocprof_pipeline.profile.plots import Plots
+from rocprof_pipeline.report.plots import Plots
 
 
 def public_objects() -> Iterator[tuple[str, Any]]:

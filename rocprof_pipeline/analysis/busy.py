@@ -2,14 +2,19 @@
 
 import polars as pl
 
-from rocprof_pipeline.analysis.statistics import (
+from rocprof_pipeline.analysis.answers import (
     DURATION,
     PASS_ID,
     TOTAL_BYTES,
     TOTAL_NS,
+    Summarised,
+    each_capture,
+    has_times,
+    intervals,
     percent,
     timed,
 )
+from rocprof_pipeline.query.selection import Selection
 
 # Looked for at the start of a word in a kernel's own name, and not in its arguments. Beside RCCL
 # and MSCCL, vLLM, SGLang, AITER and PyTorch have kernels that work across GPUs.
@@ -21,16 +26,12 @@ _COLLECTIVES = (
 _COPIES = r"^(?:__amd_rocclr_copy|MEMORY_COPY_)"
 # Collectives take a little longer on one rank than on another even when all arrive together.
 LEAST_WAITING = 0.05
+MERGED = "These times may be merged from several runs, and then the gaps are not real."
 
 _START, _END = pl.col("start_ns"), pl.col("end_ns")
 _IS_COLLECTIVE, _IS_COPY = pl.col("collective"), pl.col("copy")
 _IS_COMPUTE = ~(_IS_COLLECTIVE | _IS_COPY)
 _GPU = ["host", "agent_id", "gpu_index"]
-
-
-def intervals(events: pl.LazyFrame) -> pl.LazyFrame:
-    """The timed events that have a start, and an end that is not before it."""
-    return timed(events).filter(DURATION.is_not_null())
 
 
 def with_work(dispatches: pl.LazyFrame) -> pl.LazyFrame:
@@ -49,9 +50,21 @@ def with_work(dispatches: pl.LazyFrame) -> pl.LazyFrame:
     return dispatches.with_columns(collective=matching(_COLLECTIVES), copy=copy)
 
 
-def busy_time(dispatches: pl.LazyFrame, copies: pl.LazyFrame, agents: pl.LazyFrame) -> pl.LazyFrame:
+def busy_time(selection: Selection) -> pl.LazyFrame:
+    return each_capture(selection, "busy_time", _busy_time, busy_ns=["dispatches"])
+
+
+def idle_gaps(selection: Selection) -> pl.LazyFrame:
+    return each_capture(selection, "idle_gaps", _idle_gaps, duration_ns=["dispatches"])
+
+
+def rank_stats(selection: Selection) -> pl.LazyFrame:
+    return each_capture(selection, "rank_stats", _rank_stats, kernel_ns=["dispatches"])
+
+
+def _busy_time(capture: Selection) -> pl.LazyFrame:
     """A row a GPU. Two kinds of work overlap by as much as their sum exceeds their union."""
-    work = _work(dispatches, copies)
+    work = _work(capture.table("dispatches"), capture.table("memory_copies"))
     is_kernel, passes = pl.col("kernel"), pl.col("pass_id")
     busy, span, compute = pl.col("busy_ns"), pl.col("span_ns"), pl.col("compute_ns")
     figures = {
@@ -73,7 +86,7 @@ def busy_time(dispatches: pl.LazyFrame, copies: pl.LazyFrame, agents: pl.LazyFra
         work.group_by("agent_id")
         .map_groups(lambda gpu: gpu.select(**figures), work.select(**figures).collect_schema())
         .filter(pl.col("kernels") > 0)
-        .join(agents.select(_GPU), on="agent_id", how="left")
+        .join(capture.table("agents").select(_GPU), on="agent_id", how="left")
         .select(
             *(*_GPU, "kernels", "kernel_ns", "busy_ns", "span_ns"),
             idle_ns=span - busy,
@@ -91,12 +104,12 @@ def busy_time(dispatches: pl.LazyFrame, copies: pl.LazyFrame, agents: pl.LazyFra
     )
 
 
-def idle_gaps(dispatches: pl.LazyFrame, agents: pl.LazyFrame) -> pl.LazyFrame:
+def _idle_gaps(capture: Selection) -> pl.LazyFrame:
     """A row for each stretch between kernels in which a GPU ran none, the longest first."""
     reached, is_same_gpu = _END.cum_max().over("agent_id"), pl.col("agent_id").diff() == 0
     last_to_end = pl.when(reached == _END).then("kernel_name").forward_fill()
     return (
-        intervals(dispatches)
+        intervals(capture.table("dispatches"))
         .select("agent_id", "kernel_name", _START, _END)
         .sort("agent_id", _START, maintain_order=True)
         .select(
@@ -109,27 +122,26 @@ def idle_gaps(dispatches: pl.LazyFrame, agents: pl.LazyFrame) -> pl.LazyFrame:
         .filter(_END > _START)
         .with_columns(duration_ns=_END - _START)
         .sort(DURATION, descending=True, maintain_order=True)
-        .join(agents.select(_GPU), on="agent_id", how="left", maintain_order="left")
+        .join(
+            capture.table("agents").select(_GPU), on="agent_id", how="left", maintain_order="left"
+        )
         .select(*_GPU, _START, _END, DURATION, "previous_kernel", "next_kernel")
     )
 
 
-def rank_stats(kept: pl.LazyFrame, copies: pl.LazyFrame, dispatches: pl.LazyFrame) -> pl.LazyFrame:
-    """A row a process. `kept` holds those of all `dispatches` that a filter has left.
-
-    The straggler is the one that the others wait for in collectives. Without any to compare, it
-    is the one that computes for longest.
-    """
-    has_times = DURATION.is_not_null()
+def _rank_stats(capture: Selection) -> pl.LazyFrame:
+    whole, kept = capture.unfiltered(), capture.table("dispatches")
+    copies = _of_timed_processes(capture.table("memory_copies"), whole.table("processes"))
+    is_known = DURATION.is_not_null()
     compute, typical = pl.col("compute_ns"), pl.col("compute_ns").median()
     kernels = with_work(timed(kept))
     ranks = kernels.group_by("process_key").agg(
         pl.col("host", "pid", "rank").first(),
         kernels=pl.len().cast(pl.Int64),
         kernel_ns=TOTAL_NS,
-        compute_ns=pl.when(has_times.any()).then(_union_ns(has_times & _IS_COMPUTE)),
-        collective_ns=pl.when(has_times.any()).then(_union_ns(has_times & _IS_COLLECTIVE)),
-        span_ns=_END.filter(has_times).max() - _START.filter(has_times).min(),
+        compute_ns=pl.when(is_known.any()).then(_union_ns(is_known & _IS_COMPUTE)),
+        collective_ns=pl.when(is_known.any()).then(_union_ns(is_known & _IS_COLLECTIVE)),
+        span_ns=_END.filter(is_known).max() - _START.filter(is_known).min(),
         timing_pass=PASS_ID,
     )
     copy_kernels = kernels.filter(_IS_COPY).select("process_key", DURATION)
@@ -144,7 +156,7 @@ def rank_stats(kept: pl.LazyFrame, copies: pl.LazyFrame, dispatches: pl.LazyFram
     computes_longest = (compute == compute.max()) & (compute > typical)
     return (
         ranks.join(copied, on="process_key", how="left")
-        .join(_waiting(kept, dispatches), on="process_key", how="left")
+        .join(_waiting(kept, whole.table("dispatches")), on="process_key", how="left")
         .select(
             pl.exclude("process_key", "timing_pass", "awaited"),
             percent(compute - typical, typical).alias("excess_percent"),
@@ -160,7 +172,7 @@ def rank_stats(kept: pl.LazyFrame, copies: pl.LazyFrame, dispatches: pl.LazyFram
     )
 
 
-def of_timed_processes(events: pl.LazyFrame, processes: pl.LazyFrame) -> pl.LazyFrame:
+def _of_timed_processes(events: pl.LazyFrame, processes: pl.LazyFrame) -> pl.LazyFrame:
     """Gives the records of another pass to the same rank of the timing pass."""
     seat = ["rank", "turn"]
     seats = processes.with_columns(turn=pl.int_range(pl.len()).over("pass_id", "rank"))
@@ -236,3 +248,32 @@ def _union_ns(chosen: pl.Expr) -> pl.Expr:
     """
     starts, ends = _START.filter(chosen).sort(), _END.filter(chosen).sort()
     return (ends - pl.max_horizontal(starts, ends.shift())).sum()
+
+
+def _gpus_shown(capture: Selection) -> pl.LazyFrame | None:
+    if not has_times(capture, "dispatches"):
+        return None
+    return busy_time(capture).select(
+        *("host", pl.col("gpu_index").alias("GPU")),
+        *("kernels", "busy_ns", "span_ns", "busy_percent"),
+        pl.col("collective_ns", "copy_ns", "copy_overlap_ns").replace(0, None),
+    )
+
+
+def _ranks_shown(capture: Selection) -> pl.LazyFrame | None:
+    processes = timed(capture.table("processes")).select(pl.len()).collect().item()
+    if processes < 2 or not has_times(capture, "dispatches"):
+        return None
+    ranks = rank_stats(capture).select(
+        *("rank", "host", "pid", "kernels", "compute_ns", "collective_ns"),
+        *("waited_ns", "excess_percent", "straggler"),
+    )
+    return ranks.sort(
+        "straggler", "compute_ns", descending=True, nulls_last=True, maintain_order=True
+    )
+
+
+SUMMARY = (
+    Summarised("GPUs", _gpus_shown, lambda its: [MERGED] * its.scope.capture.description.merged),
+    Summarised("Ranks", _ranks_shown),
+)

@@ -1,10 +1,13 @@
 """What changed between two runs, told from the noise between their launches."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from rocprof_pipeline.analysis.statistics import percent
+from rocprof_pipeline.analysis import ranges
+from rocprof_pipeline.analysis.answers import each_capture, percent, report_missing, timed
+from rocprof_pipeline.query.lazy import lazy_frame
+from rocprof_pipeline.query.selection import By, Selection, keys_of
 from rocprof_pipeline.tables.errors import ProfilerError
 
 TIME = "duration_ns"
@@ -13,6 +16,39 @@ ALIKE = ("kernel_name", "grid_size")
 # Student's t at 99 %, two-sided, by degrees of freedom. Each holds until the next.
 _CRITICAL_T = {1: 63.657, 2: 9.925, 3: 5.841, 4: 4.604, 5: 4.032, 6: 3.707, 8: 3.355, 10: 3.169}
 _CRITICAL_T |= {15: 2.947, 20: 2.845, 30: 2.750, 60: 2.660, 120: 2.617}
+
+
+def diff(
+    before: Selection, after: Selection, names: Sequence[str], named: Mapping[str, str], by: By
+) -> pl.LazyFrame:
+    keys = keys_of(by)
+    measures = {name: name for name in names if name != TIME} | dict(named)
+    changes = _changes(_measured(before, keys, measures), _measured(after, keys, measures), keys)
+    needed = ["dispatches", "ranges"] if "range_path" in keys else ["dispatches"]
+
+    def compared() -> pl.DataFrame:
+        report_missing(before, "diff, before", needed)
+        report_missing(after, "diff, after", needed)
+        return changes.collect()
+
+    return lazy_frame(changes.collect_schema(), lambda _: [compared()])
+
+
+def _measured(run: Selection, keys: list[str], measures: dict[str, str]) -> pl.LazyFrame:
+    dispatches = timed(run.table("dispatches", *keys))
+    stats = [spread(dispatches, keys, TIME)]
+    if keys == ["range_path"]:
+        stats = [per_range_call(stats[0], each_capture(run, "diff", ranges.of_capture))]
+    if measures:
+        from rocprof_pipeline.query.metrics import metrics
+
+        join = ["launch_key", *(["capture_id"] if len(run.captures) > 1 else [])]
+        values = metrics(run, (), measures).select(*join, *measures)
+        described = dispatches.select(*dict.fromkeys([*join, *keys, *ALIKE]))
+        launches = described.join(values, on=join).cache()
+        totals = metrics(run, (), measures, keys).cache()
+        stats += [metric_spread(launches, totals, keys, name) for name in measures]
+    return pl.concat(stats)
 
 
 def spread(launches: pl.LazyFrame, by: Sequence[str], measure: str) -> pl.LazyFrame:
@@ -86,7 +122,7 @@ def per_range_call(times: pl.LazyFrame, range_stats: pl.LazyFrame) -> pl.LazyFra
             freedom=(variance.sum() ** 2 / (variance**2 / pl.col("freedom")).sum()).fill_nan(1),
         )
     )
-    ranges = (
+    by_call = (
         range_stats.filter(pl.col("kernels") > 0)
         .group_by(range_path="path")
         .agg(pl.col("kernel_ns").sum(), calls=pl.col("launching_calls").sum())
@@ -100,10 +136,10 @@ def per_range_call(times: pl.LazyFrame, range_stats: pl.LazyFrame) -> pl.LazyFra
             freedom="freedom",
         )
     )
-    return pl.concat([ranges, times.join(ranges, on="range_path", how="anti")])
+    return pl.concat([by_call, times.join(by_call, on="range_path", how="anti")])
 
 
-def diff(before: pl.LazyFrame, after: pl.LazyFrame, by: Sequence[str]) -> pl.LazyFrame:
+def _changes(before: pl.LazyFrame, after: pl.LazyFrame, by: Sequence[str]) -> pl.LazyFrame:
     """Compares results of `spread`: a row for each group and measure.
 
     Groups come in the order of the time that they gained or lost in all.

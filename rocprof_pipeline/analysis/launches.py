@@ -3,21 +3,29 @@
 import numpy as np
 import polars as pl
 
-from rocprof_pipeline.analysis.statistics import DURATION, timed
+from rocprof_pipeline.analysis.answers import DURATION, each_capture, timed
 from rocprof_pipeline.query.lazy import lazy_frame
 from rocprof_pipeline.query.range_paths import correlated
+from rocprof_pipeline.query.selection import Selection
 
 _CALL = ["process_key", "correlation_id"]
 _QUEUE = ["process_key", "agent_id", "queue_id"]
 _SHOWN = ["dispatch_key", "host", "pid", "dispatch_id", "kernel_name", "start_ns", "duration_ns"]
 
 
-def launches(dispatches: pl.LazyFrame, api_calls: pl.LazyFrame) -> pl.LazyFrame:
-    """A row a dispatch, in order.
+def launches(selection: Selection) -> pl.LazyFrame:
+    def analyse(part: Selection) -> pl.LazyFrame:
+        # Each dispatch's delay depends on its neighbour in the queue, which a filter may drop.
+        figures = _launches(*map(part.unfiltered().table, ("dispatches", "api_calls")))
+        if not part.filters:
+            return figures
+        return figures.join(part.table("dispatches"), "dispatch_key", "semi", maintain_order="left")
 
-    `dispatches` must be whole, since each one's delay depends on its neighbour in the queue. If
-    only another pass traced calls, they are that pass's: a call and its kernel share a clock.
-    """
+    return each_capture(selection, "launches", analyse, delay_ns=["api_calls", "dispatches"])
+
+
+def _launches(dispatches: pl.LazyFrame, api_calls: pl.LazyFrame) -> pl.LazyFrame:
+    """If only another pass traced calls, rows are of that pass, whose clock is the calls'."""
     columns = {*_SHOWN, *_CALL, *_QUEUE, "end_ns", "pass_id"}
     calls = api_calls.select(
         *_CALL, "function", call_ns=DURATION, call_start="start_ns", call_end="end_ns"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from rocprof_pipeline.analysis.statistics import DURATION
+from rocprof_pipeline.analysis.answers import DURATION
 from rocprof_pipeline.counters.gpus import HALVED_VGPRS, Family, family_of, has_fault
 from rocprof_pipeline.tables.agents import Agent
 

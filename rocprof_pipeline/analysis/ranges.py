@@ -3,9 +3,11 @@
 import numpy as np
 import polars as pl
 
-from rocprof_pipeline.analysis.statistics import DURATION, PASS_ID, timed
-from rocprof_pipeline.query.lazy import lazy_frame
+from rocprof_pipeline.analysis.answers import DURATION, PASS_ID, each_capture, timed
+from rocprof_pipeline.query.lazy import about, lazy_frame
 from rocprof_pipeline.query.range_paths import Launched, range_tree
+from rocprof_pipeline.query.selection import Selection
+from rocprof_pipeline.tables.frames import frame_schema
 
 _PROCESS = ("host", "pid", "rank")
 _CORRELATION = ("process_key", "correlation_id")
@@ -13,17 +15,25 @@ _COUNTS = ("kernels", "kernel_ns", "exclusive_kernels", "exclusive_kernel_ns")
 _FIGURES = ("depth", "calls", "launching_calls", "range_ns", *_COUNTS, "timing_pass")
 
 
-def range_stats(
-    kept: pl.LazyFrame, dispatches: pl.LazyFrame, api_calls: pl.LazyFrame, ranges: pl.LazyFrame
-) -> pl.LazyFrame:
+def range_stats(selection: Selection) -> pl.LazyFrame:
+    return each_capture(selection, "range_stats", of_capture, kernel_ns=["ranges", "dispatches"])
+
+
+def of_capture(capture: Selection) -> pl.LazyFrame:
     """A row for each path of each process, in the order in which they first opened.
 
-    `kept` holds the dispatches that a filter has left, and the other tables are whole. A range
-    counts as a call if its column `kept` says so, or if it launched one of those dispatches.
+    A range counts as a call if the filters keep it, or a dispatch that it launched.
     """
+    # Ranges have these columns too, but a filter on them speaks of the kernels.
+    shared = set(frame_schema("ranges")) - {"duration_ns", "correlation_id"}
+    is_kept = pl.all_horizontal(True, *about(capture.filters, shared))
+    dispatches, calls, ranges = map(
+        capture.unfiltered().table, ("dispatches", "api_calls", "ranges")
+    )
+    tables = capture.table("dispatches"), dispatches, calls, ranges.with_columns(kept=is_kept)
     schema = ranges.select(*_PROCESS, "path").collect_schema()
     schema |= dict.fromkeys([*_FIGURES, "process_key"], pl.Int64())
-    return lazy_frame(schema, lambda _: [_stats(kept, dispatches, api_calls, ranges)])
+    return lazy_frame(schema, lambda _: [_stats(*tables)])
 
 
 def _stats(

@@ -4,30 +4,40 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from rocprof_pipeline.analysis.answers import (
+    DURATION,
+    PASS_ID,
+    TOTAL_BYTES,
+    TOTAL_NS,
+    percent,
+    pooled,
+    timed,
+)
 from rocprof_pipeline.query.lazy import lazy_frame
+from rocprof_pipeline.query.selection import By, Selection, keys_of
 
 # At most this many events, and at most a fifth of them all, are "a few".
 FEW_EVENTS = 5
 
-DURATION = pl.col("duration_ns")
-# Null, where a plain sum would say 0 of events that have no times.
-TOTAL_NS = pl.when(DURATION.count() > 0).then(DURATION.sum())
-TOTAL_BYTES = pl.when(pl.col("bytes").count() > 0).then(pl.col("bytes").sum())
-# Null if the rows are of several passes, which happens only across captures.
-PASS_ID = pl.when(pl.col("pass_id").min() == pl.col("pass_id").max()).then(pl.col("pass_id").min())
+
+def kernel_stats(selection: Selection, by: By) -> pl.LazyFrame:
+    return pooled(selection, "kernel_stats", kernel_times(selection, keys_of(by)), "dispatches")
 
 
-def timed(events: pl.LazyFrame) -> pl.LazyFrame:
-    """The rows that time statistics come from: those of one pass, without device sampling."""
-    if "device_sample" in events.collect_schema():
-        events = events.filter(pl.col("device_sample").ne_missing(True))
-    return events.filter("timed")
+def kernel_times(selection: Selection, keys: Sequence[str]) -> pl.LazyFrame:
+    """The same, with no word of times that are missing."""
+    stats = duration_stats if len(selection.captures) == 1 else _of_several
+    return stats(selection.table("dispatches", *keys), keys)
 
 
-def percent(part: pl.Expr, whole: pl.Expr) -> pl.Expr:
-    # polars divides by a scalar through its reciprocal, but not in a chunk of one row, so the last
-    # digit would change from run to run.
-    return pl.when(whole > 0).then(part / (whole + 0 * part) * 100)
+def api_stats(selection: Selection, by: By) -> pl.LazyFrame:
+    stats = duration_stats(selection.table("api_calls"), keys_of(by, "api_calls"))
+    return pooled(selection, "api_stats", stats, "api_calls")
+
+
+def copy_stats(selection: Selection, by: By) -> pl.LazyFrame:
+    stats = transfer_stats(selection.table("memory_copies"), keys_of(by, "memory_copies"))
+    return pooled(selection, "copy_stats", stats, "memory_copies")
 
 
 def duration_stats(events: pl.LazyFrame, by: Sequence[str], **more: pl.Expr) -> pl.LazyFrame:
@@ -54,11 +64,11 @@ def duration_stats(events: pl.LazyFrame, by: Sequence[str], **more: pl.Expr) -> 
     )
 
 
-def pooled_stats(events: pl.LazyFrame, by: Sequence[str]) -> pl.LazyFrame:
+def _of_several(events: pl.LazyFrame, by: Sequence[str]) -> pl.LazyFrame:
     """`duration_stats` of several captures. One that has no times for a group, as a counter run of
     rocprof v1 has none, adds no calls to those that others have timed."""
 
-    def pooled() -> pl.DataFrame:
+    def together() -> pl.DataFrame:
         stats = duration_stats(events, by, known=DURATION.count()).collect(engine="streaming")
         if stats.filter(pl.col("known").is_between(0, "calls", closed="none")).is_empty():
             return stats
@@ -69,10 +79,10 @@ def pooled_stats(events: pl.LazyFrame, by: Sequence[str]) -> pl.LazyFrame:
         chosen = events.join(counted, on=list(keys), how="semi", nulls_equal=True)
         return duration_stats(chosen, by).collect(engine="streaming")
 
-    return lazy_frame(duration_stats(events, by).collect_schema(), lambda _: [pooled()])
+    return lazy_frame(duration_stats(events, by).collect_schema(), lambda _: [together()])
 
 
-def copy_stats(copies: pl.LazyFrame, by: Sequence[str]) -> pl.LazyFrame:
+def transfer_stats(copies: pl.LazyFrame, by: Sequence[str]) -> pl.LazyFrame:
     measured = pl.col("bytes").is_not_null() & DURATION.is_not_null()
     size, time = (pl.when(measured).then(name).sum() for name in ("bytes", "duration_ns"))
     return duration_stats(

@@ -1,1 +1,1 @@
-"""From many files to captures: runs, hosts, passes, keys and checks."""
+"""From what readers state to a `Capture`: keys, passes, coordinates, checks and the cache."""

@@ -7,7 +7,6 @@ from typing import Any
 
 import polars as pl
 
-from rocprof_pipeline.assembly.capture import PLACE
 from rocprof_pipeline.assembly.keys import key_of
 from rocprof_pipeline.readers.records import NO_AGENT, Process
 from rocprof_pipeline.tables.agents import PROPERTIES, Agent, architecture_of
@@ -35,10 +34,10 @@ class Supplied:
             return cls(_checked(agent))
         if not isinstance(agent, str | os.PathLike):
             raise ProfilerError(f"agent is a path or a dict of properties, not {agent!r:.80}.")
-        from rocprof_pipeline.readers import topology
+        from rocprof_pipeline.readers import gpu_files
 
         path = os.fspath(agent)
-        return cls(_checked(topology.agent_properties(path)), topology.agent_definitions(path))
+        return cls(_checked(gpu_files.agent_properties(path)), gpu_files.agent_definitions(path))
 
     def fits(self, stated: Properties) -> bool:
         """A description of one GPU must not rewrite the others of a mixed archive."""
@@ -117,7 +116,7 @@ class Agents:
 
     def agent(self, agent_id: int) -> Agent:
         if agent_id not in self._agents:
-            self._agents[agent_id] = Agent.of({**self.rows[agent_id], **dict.fromkeys(PLACE)})
+            self._agents[agent_id] = kind_of(self.rows[agent_id])
         return self._agents[agent_id]
 
     @property
@@ -126,6 +125,12 @@ class Agents:
         gpus = [row for row in described if row.get("type") != "CPU"]
         found = set(filter(None, map(architecture_of, gpus)))
         return sorted(found or filter(None, [architecture_of(self.supplied.properties)]))
+
+
+def kind_of(row: Mapping[str, Any]) -> Agent:
+    """A row of `agents` less what tells a card from its twin, so that the two share their plans."""
+    place = ("agent_id", "node_id", "logical_node_id", "gpu_index", "gpu_id")
+    return Agent.of({**row, **dict.fromkeys(place)})
 
 
 def _by_node(stated: Properties) -> tuple[int, int]:

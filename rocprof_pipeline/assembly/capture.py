@@ -1,18 +1,19 @@
 """One run, as the layers above see it: the same from files, from memory and from a lake."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from rocprof_pipeline.counters.layouts import Block, Layout
+from rocprof_pipeline.assembly.agents import kind_of
+from rocprof_pipeline.assembly.keys import Keys
+from rocprof_pipeline.counters.blocks import block_of
+from rocprof_pipeline.counters.layouts import REPEAT, Block, Layout, Span
 from rocprof_pipeline.readers.files import SourceFile, verify_kept
 from rocprof_pipeline.tables.agents import Agent
-from rocprof_pipeline.tables.diagnostics import Diagnostic
-from rocprof_pipeline.tables.frames import conform, frame_schema
+from rocprof_pipeline.tables.diagnostics import Diagnostic, is_lossy
+from rocprof_pipeline.tables.frames import conform, frame_of, frame_schema
 
 
 @dataclass(frozen=True)
@@ -24,35 +25,63 @@ class Collected:
     layout: Layout
 
 
-class Capture(ABC):
-    """Nothing is read until it is asked for. Methods may be called from any thread."""
+@dataclass(frozen=True)
+class Description:
+    """The columns of `captures` that are known without reading any record."""
 
     name: str
+    format: str
+    sources: Sequence[str] = ()
+    tool_version: str | None = None
+    command: str | None = None
+    hosts: Sequence[str] = ()
+    architectures: Sequence[str] = ()
+    processes: int = 1
+    timing_pass: int = 1
+    date: str | None = None
+    tags: Sequence[str] = ()
+    merged: bool = False
+    simulated: bool = False
+
+
+class Capture(ABC):
+    """Only the methods named `read` read records. All may be called from any thread."""
+
     files: Sequence[SourceFile] = ()
+
+    @property
+    @abstractmethod
+    def description(self) -> Description: ...
+
+    @property
+    def name(self) -> str:
+        return self.description.name
 
     def verify(self) -> None:
         """Raise if one of the `files` that it is read from has changed."""
         verify_kept(self.files)
 
     @abstractmethod
-    def capture_id(self) -> str:
-        """The hash of the sources' bytes, which is costly the first time."""
+    def diagnostics(self) -> list[Diagnostic]:
+        """What has been found in what has been read so far."""
+
+    def read_diagnostics(self) -> list[Diagnostic]:
+        """What is found once all has been read and checked."""
+        return self.diagnostics()
 
     @abstractmethod
-    def batches(self, table: str, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        """Just `columns` of a table, at least one of them and never `capture_id`.
+    def read_id(self) -> str:
+        """The hash of the sources' bytes."""
 
-        It serves all of `SCHEMAS` but `counters`, `samples` and `diagnostics`, which follow from
-        the methods below. Rows come in the same order on every call; that of `dispatches` is by
-        `dispatch_key`. Columns of `captures` other than `partial`, `passes` and `timing_pass` cost
-        no reading.
-        """
+    def read_passes(self) -> int:
+        return 1
+
+    def read_partial(self) -> bool:
+        return is_lossy(self.read_diagnostics())
 
     @abstractmethod
-    def blocks(
-        self,
-        dispatch_keys: NDArray[np.int64] | None = None,
-        counters: frozenset[str] | None = None,
+    def read_blocks(
+        self, dispatch_keys: Keys | None = None, counters: frozenset[str] | None = None
     ) -> Iterator[Block]:
         """The samples, with coordinates wherever they can be known.
 
@@ -61,24 +90,73 @@ class Capture(ABC):
         """
 
     @abstractmethod
-    def layouts(self) -> list[Collected]:
-        """Each layout that `blocks` gives, once. From files, this reads all samples."""
+    def read_layouts(self) -> list[Collected]:
+        """Each layout that `read_blocks` gives, once. From files, this reads all samples."""
+
+    def read_batches(self, table: str, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """Just `columns` of any table but `samples`: at least one, and never `capture_id`.
+
+        Rows come in the same order on every call; that of `dispatches` is by `dispatch_key`.
+        """
+        if table == "captures":
+            costly = {"passes": self.read_passes, "partial": self.read_partial}
+            row = {name: read() for name, read in costly.items() if name in columns}
+            yield frame_of(table, [vars(self.description) | row], columns)
+        elif table == "diagnostics":
+            yield diagnostics_frame(self.read_diagnostics(), columns)
+        elif table == "counters":
+            yield _counters(self).select(columns)
+        else:
+            yield from self._read_stated(table, columns)
 
     @abstractmethod
-    def diagnostics(self, complete: bool = False) -> list[Diagnostic]:
-        """What has been noticed so far or, if `complete`, after reading and checking it all."""
+    def _read_stated(self, table: str, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """The same, of a table that sources state. One that the capture lacks gives nothing."""
 
-    def table(self, table: str, columns: Sequence[str] | None = None) -> pl.DataFrame:
+    def read(self, table: str, columns: Sequence[str] | None = None) -> pl.DataFrame:
         schema = frame_schema(table)
         columns = schema.names()[1:] if columns is None else columns
         empty = conform(pl.DataFrame(), schema, columns)
-        return pl.concat([empty, *self.batches(table, columns)], rechunk=False)
+        return pl.concat([empty, *self.read_batches(table, columns)], rechunk=False)
 
-    def agents(self) -> dict[int, Agent]:
+    def read_agents(self) -> dict[int, Agent]:
         """Every `agent_id`. One that the source does not describe has no architecture."""
-        rows = self.table("agents").iter_rows(named=True)
-        return {row["agent_id"]: Agent.of({**row, **dict.fromkeys(PLACE)}) for row in rows}
+        return {row["agent_id"]: kind_of(row) for row in self.read("agents").iter_rows(named=True)}
 
 
-# What tells one card from its twin, and so would keep the two from sharing a compiled plan.
-PLACE = ("agent_id", "node_id", "logical_node_id", "gpu_index", "gpu_id")
+def diagnostics_frame(found: Iterable[Diagnostic], columns: Sequence[str]) -> pl.DataFrame:
+    return frame_of("diagnostics", [{**vars(d), "severity": d.severity} for d in found], columns)
+
+
+def _counters(capture: Capture) -> pl.DataFrame:
+    """All columns of `counters` but `capture_id`. Where dispatches differ, the fullest counts."""
+    fullest: dict[tuple[int, str], Span] = {}
+    for each in capture.read_layouts():
+        for span in each.layout.spans:
+            if span.count > fullest.setdefault((each.agent_id, span.counter), span).count:
+                fullest[each.agent_id, span.counter] = span
+    agents = capture.read_agents()
+    architectures = {agent_id: agent.architecture for agent_id, agent in agents.items()}
+    stated = {
+        (architectures.get(row["agent_id"]), row["counter"]): row
+        for row in capture.read("definitions").iter_rows(named=True)
+    }
+    rows = []
+    for (agent_id, name), span in sorted(fullest.items()):
+        row = stated.get((architectures.get(agent_id), name), {})
+        axes = [axis for axis in span.dimensions or () if axis[0] != REPEAT]
+        placed = span.dimensions is not None and not span.summed
+        guessed = None if row.get("formula") else block_of(name, architectures.get(agent_id))
+        rows.append(
+            {
+                **row,
+                "agent_id": agent_id,
+                "counter": name,
+                "block": row.get("block") or guessed,
+                "dimensions": [axis for axis, _ in axes] if placed else None,
+                "extents": [extent for _, extent in axes] if placed else None,
+                "instances": span.count,
+                "summed": span.summed,
+            }
+        )
+    return pl.DataFrame(rows, dict(list(frame_schema("counters").items())[1:]))

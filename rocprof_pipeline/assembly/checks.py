@@ -2,19 +2,18 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from rocprof_pipeline.assembly.columns import durations
-from rocprof_pipeline.assembly.placement import Doubt
 from rocprof_pipeline.assembly.process import OpenProcess
 from rocprof_pipeline.assembly.ranges import MAX_DEPTH
-from rocprof_pipeline.assembly.rows import published
-from rocprof_pipeline.assembly.survey import Cycles
+from rocprof_pipeline.assembly.sections import Cycles
 from rocprof_pipeline.counters import gpus, plausibility
 from rocprof_pipeline.counters.plausibility import Census
 from rocprof_pipeline.tables.diagnostics import Diagnostic
+from rocprof_pipeline.tables.frames import durations
 
 _CAUSES = ("values_cut", "counter_overwritten")
 
@@ -29,27 +28,29 @@ class ProcessChecks:
     def read_all(self) -> None:
         if not self._complete:
             self._process.read()
-            deque(self._process.rows("ranges", ()), maxlen=0)
-            deque(self._process.dispatches(()), maxlen=0)
+            deque(self._process.read_stated("ranges", ()), maxlen=0)
+            deque(self._process.read_stated("dispatches", ()), maxlen=0)
             self._waves = _miscounted_waves(self._process)
             self._complete = True
 
     def diagnostics(self) -> Iterator[Diagnostic]:
         """Of what has been read so far."""
         process = self._process
-        noted = [cycles for reading in process.seen("samples") for cycles in reading.survey.cycles]
-        if noted != self._clocks[0]:
-            self._clocks = noted, _impossible_clocks(process, noted)
-        stated = [note for reading in process.seen() for note in list(reading.notes)]
+        counted = [
+            cycles for reading in process.seen("samples") for cycles in reading.summary.cycles
+        ]
+        if counted != self._clocks[0]:
+            self._clocks = counted, _impossible_clocks(process, counted)
+        stated = [found for reading in process.seen() for found in list(reading.diagnostics)]
         yield from (*process.stated.diagnostics, *stated, *self._clocks[1], *self._waves)
-        yield from _dispatch_doubts(process)
-        yield from _placement_doubts(process, stated)
+        yield from _dispatch_faults(process)
+        yield from _placement_faults(process, stated)
         if process.too_deep:
             message = f"a range lies more than {MAX_DEPTH} deep, and is given as an outermost one"
             yield Diagnostic("ranges_too_deep", process.source, message, process.too_deep)
 
 
-def _dispatch_doubts(process: OpenProcess) -> Iterator[Diagnostic]:
+def _dispatch_faults(process: OpenProcess) -> Iterator[Diagnostic]:
     """Of the dispatch rows that have been read so far."""
     sections = [reading.dispatches for reading in process.seen("dispatches")]
     if backwards := set().union(*(rows.reversed for rows in sections)):
@@ -68,16 +69,14 @@ def _dispatch_doubts(process: OpenProcess) -> Iterator[Diagnostic]:
         yield Diagnostic("no_agent", process.source, message)
 
 
-def _placement_doubts(process: OpenProcess, stated: list[Diagnostic]) -> Iterator[Diagnostic]:
+def _placement_faults(process: OpenProcess, stated: list[Diagnostic]) -> Iterator[Diagnostic]:
     """Counted in dispatches. Where the reader has said why values are missing, that is enough."""
-    doubts: Counter[Doubt] = Counter()
+    explained = {word for its in stated if its.code in _CAUSES for word in its.message.split()}
     for reading in process.seen("samples"):
-        for tally in list(reading.survey.tallies.values()):
-            doubts.update(dict.fromkeys(process.placement(tally.example).doubts, tally.dispatches))
-    explained = {word for note in stated if note.code in _CAUSES for word in note.message.split()}
-    for doubt, count in doubts.items():
-        if doubt.code != "missing_instances" or doubt.subject not in explained:
-            yield Diagnostic(doubt.code, process.source, f"{doubt.subject} {doubt.seen}", count)
+        for use in list(reading.summary.uses.values()):
+            for found in process.read_placement(use.example).diagnostics:
+                if found.code != "missing_instances" or found.message.split()[0] not in explained:
+                    yield replace(found, count=use.dispatches)
 
 
 def zero_counters(name: str, processes: Sequence[OpenProcess]) -> Iterator[Diagnostic]:
@@ -88,12 +87,12 @@ def zero_counters(name: str, processes: Sequence[OpenProcess]) -> Iterator[Diagn
     by_gpu: dict[int, dict[OpenProcess, Census]] = defaultdict(lambda: defaultdict(Census))
     dispatches: Counter[tuple[int, OpenProcess]] = Counter()
     for process, reading in readings:
-        for source_id, seen in reading.survey.censuses.items():
+        for source_id, seen in reading.summary.censuses.items():
             census = by_gpu[process.agent_id(source_id)][process]
             census.collected |= seen.collected
             census.counting |= seen.counting
-        for (source_id, _, _), tally in reading.survey.tallies.items():
-            dispatches[process.agent_id(source_id), process] += tally.dispatches
+        for (source_id, _, _), use in reading.summary.uses.items():
+            dispatches[process.agent_id(source_id), process] += use.dispatches
     for agent_id, censuses in by_gpu.items():
         names: dict[str, set[str]] = defaultdict(set)
         counts: Counter[str] = Counter()
@@ -110,28 +109,30 @@ def zero_counters(name: str, processes: Sequence[OpenProcess]) -> Iterator[Diagn
 
 
 def _miscounted_waves(process: OpenProcess) -> list[Diagnostic]:
-    architectures = (process.agents.agent(i).architecture for i in process.used_agents())
+    architectures = (process.agents.agent(i).architecture for i in process.read_used_agents())
     if not any(gpus.has_fault(each, gpus.WAVES_MISCOUNTED) for each in architectures):
         return []
     columns = ["dispatch_key", "grid_size", "workgroup_size"]
-    frames = list(published("dispatches", columns, process, lambda _: {}, lambda _, keys: keys))
-    keys, *sizes = (column.to_numpy() for column in pl.concat(frames))
+    frames = list(process.read_table("dispatches", columns, lambda _: {}))
+    keys, *shapes = (column.to_numpy() for column in pl.concat(frames))
     count = 0
-    for block in process.blocks(None, frozenset(plausibility.WAVES)):
+    for block in process.read_blocks(None, frozenset(plausibility.WAVES)):
         agent = process.agents.agent(block.agent_id)
         if counter := plausibility.waves_counter(agent, block):
             rows = keys[:-1].searchsorted(block.dispatches)
             waves = block.counter(counter).sum(axis=1)
-            count += int(plausibility.miscounted(agent, waves, *(s[rows] for s in sizes)).sum())
+            count += int(plausibility.miscounted(agent, waves, *(s[rows] for s in shapes)).sum())
     message = "the waves that were counted in a dispatch do not fit its grid"
     return [Diagnostic("waves_miscounted", process.source, message, count)] if count else []
 
 
-def _impossible_clocks(process: OpenProcess, noted: list[Cycles]) -> list[Diagnostic]:
+def _impossible_clocks(process: OpenProcess, counted: list[Cycles]) -> list[Diagnostic]:
     count, worst = 0, (0.0, 0)
-    for replay, rows in process.dispatches(("start_ns", "end_ns")) if noted else ():
+    for replay, rows in (
+        process.read_stated("dispatches", ("start_ns", "end_ns")) if counted else ()
+    ):
         ids, times = rows["dispatch_id"].to_numpy(), durations(rows).to_numpy()
-        for part in noted:
+        for part in counted:
             if part.replay == replay and part.lowest <= ids[-1] and part.highest >= ids[0]:
                 flagged, ghz = _too_fast(process, part, ids, times)
                 count += len(flagged)

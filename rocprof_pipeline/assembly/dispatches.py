@@ -1,6 +1,7 @@
-"""The dispatch rows of a process: sorted and merged over its sections, a window at a time."""
+"""The dispatches of a process, merged over its sections a window at a time, and their kernels."""
 
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
@@ -9,8 +10,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from rocprof_pipeline.assembly.holding import HeldFrame
-from rocprof_pipeline.assembly.keys import HUGE_ID, MAX_REPLAYS, Keys
+from rocprof_pipeline.assembly.cache import HeldFrame
+from rocprof_pipeline.assembly.keys import HUGE_ID, MAX_REPLAYS, Keys, key_of
 from rocprof_pipeline.readers.records import NO_AGENT, STATED
 from rocprof_pipeline.readers.sdk.rows import without_zero_times
 from rocprof_pipeline.tables.diagnostics import Diagnostic
@@ -19,6 +20,14 @@ from rocprof_pipeline.tables.frames import conform
 WINDOW_ROWS = 1 << 16
 _ROWS_PER_MARK = 1 << 8
 _ID = "dispatch_id"
+Kernel = dict[str, Any]
+# Kernel_Id is not among them: it differs between runs of one program, and between GPUs.
+_IDENTITY = ("kernel_name", "mangled_name", "vgpr_count", "accum_vgpr_count", "sgpr_count")
+_DECORATION = re.compile(r"\(anonymous namespace\)|\[[^\]]*\]|\.kd$")
+_OPERATOR = re.compile(r"\boperator(?:\(\)|\"\" ?\w+|[<>]{1,2}=?(?=\()|[-+*/%&|^~!=]+)")
+_BRACKET = re.compile(r"([<>(){}])")
+_MANGLED = re.compile(r"_Z(N?)[KL]?(?=[0-9])")
+_LENGTH = re.compile(r"L?([0-9]{1,6})")
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,7 @@ class _Piece:
 class DispatchRows:
     """The dispatch rows of one section, and what must be known of them all without loading them."""
 
-    def __init__(self, source: str, budget: float, notes: list[Diagnostic]) -> None:
+    def __init__(self, source: str, budget: float, diagnostics: list[Diagnostic]) -> None:
         self.pieces: dict[int, list[_Piece]] = {}
         self.height = self.untimed = 0
         self.kernel_ids: set[int | None] = set()
@@ -41,7 +50,7 @@ class DispatchRows:
         self.huge_ids: set[int] = set()
         self.reversed: set[tuple[int, int]] = set()
         self.repeats: dict[tuple[int, int], int] = {}
-        self._source, self._budget, self._notes = source, budget, notes
+        self._source, self._budget, self._diagnostics = source, budget, diagnostics
 
     def add(self, frame: pl.DataFrame) -> None:
         frame = conform(frame, STATED["dispatches"], _columns_of(frame))
@@ -52,7 +61,7 @@ class DispatchRows:
         keyed = (ids >= 0) & (replays >= 0) & (replays < MAX_REPLAYS)
         if lost := len(ids) - int(keyed.sum()):
             message = f"a dispatch has no valid ID, or comes more than {MAX_REPLAYS} times"
-            self._notes.append(Diagnostic("damaged_record", self._source, message, lost))
+            self._diagnostics.append(Diagnostic("damaged_record", self._source, message, lost))
         for replay in np.flatnonzero(np.bincount(replays[keyed])).tolist():
             chosen = keyed & (replays == replay)
             self._add_piece(frame if chosen.all() else frame.filter(chosen), replay)
@@ -136,3 +145,57 @@ def _filled(earlier: pl.DataFrame, later: pl.DataFrame) -> pl.DataFrame:
         if mine is not other and mine.has_nulls():
             columns[other.name] = mine.zip_with(mine.is_not_null(), other)
     return pl.DataFrame(columns)
+
+
+def launched(
+    described: Iterable[pl.DataFrame], kernel_ids: Collection[int | None]
+) -> dict[int | None, Kernel]:
+    """A row of `kernels` for each ID. The first description wins, and later ones fill its nulls."""
+    kernels: dict[int | None, Kernel] = {kernel_id: {} for kernel_id in kernel_ids}
+    wanted = [kernel_id for kernel_id in kernel_ids if kernel_id is not None]
+    for frame in described:
+        # A library brings tens of thousands of symbols, of which few are launched.
+        used = frame.filter(frame["kernel_id"].is_in(wanted)) if len(frame) > len(wanted) else frame
+        for row in used.iter_rows(named=True):
+            if (kernel := kernels.get(row["kernel_id"])) is not None:
+                kernel.update({name: row[name] for name in row if kernel.get(name) is None})
+    for kernel in kernels.values():
+        kernel["kernel_key"] = key_of(*map(kernel.get, _IDENTITY))
+    return dict(sorted(kernels.items(), key=lambda item: -1 if item[0] is None else item[0]))
+
+
+def short_name(name: str | None) -> str | None:
+    """The name without return type, namespaces, templates and arguments."""
+    if name is None:
+        return None
+    if mangled := _MANGLED.match(name):
+        return _last_identifier(name, mangled.end(), nested=bool(mangled[1])) or name
+    plain = _DECORATION.sub("", name)
+    if operator := _OPERATOR.search(_outside_brackets(plain, keep="operator")):
+        return operator[0]
+    if not re.search(r"\w[<(]|::", plain):
+        return plain.strip() or name
+    words = re.findall(r"[\w$.]+", _outside_brackets(plain))
+    return next((word for word in reversed(words) if word != "const"), name)
+
+
+def _outside_brackets(text: str, keep: str | None = None) -> str:
+    """`text` less all that is bracketed. From a part that ends in `keep` on, nothing is dropped."""
+    parts, kept, depth = _BRACKET.split(text), [], 0
+    for index, part in enumerate(parts):
+        if index % 2:
+            depth = depth + 1 if part in "<({" else max(depth - 1, 0)
+        elif depth == 0:
+            if keep and keep in part:
+                return "".join(parts[index:])
+            kept.append(part)
+    return " ".join(kept)
+
+
+def _last_identifier(symbol: str, position: int, *, nested: bool) -> str:
+    """In a mangled name, each namespace and then the function is its length and its letters."""
+    identifier = ""
+    while (length := _LENGTH.match(symbol, position)) and (nested or not identifier):
+        position = length.end() + int(length[1])
+        identifier = symbol[length.end() : position]
+    return identifier

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from rocprof_pipeline.assembly.keys import Rows
 from rocprof_pipeline.readers.records import STATED
 from rocprof_pipeline.tables.frames import conform
 
@@ -22,7 +23,6 @@ NESTED_BY = (
     *("name", "start_ns", "end_ns"),
 )
 
-Rows = NDArray[np.int64]
 _UNNAMED = "(unnamed)"
 _NEVER = np.iinfo(np.int64).max
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import polars as pl
 
-from rocprof_pipeline.profile.conversion import carry_metrics
+from rocprof_pipeline.profile.storing import carry_metrics
 from rocprof_pipeline.readers.locations import MANIFESTS
 from rocprof_pipeline.store.folders import CHECKPOINTS, DRAFTS
 from rocprof_pipeline.store.lake import SUPERSEDING, Lake, Location, Superseded, is_id

@@ -20,8 +20,8 @@ from rocprof_pipeline.counters.layouts import Block, Layout
 from rocprof_pipeline.readers.files import verify_read
 from rocprof_pipeline.readers.records import Item, Process, Rows, Section
 from rocprof_pipeline.store.folders import Folder, local_file
-from rocprof_pipeline.store.layouts import is_sound
 from rocprof_pipeline.store.parquet import open_reader, open_writer
+from rocprof_pipeline.store.samples import is_sound
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import Unavailable
 

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -11,16 +12,23 @@ import polars as pl
 from rocprof_pipeline import __version__
 from rocprof_pipeline.assembly.agents import AgentSource, Supplied
 from rocprof_pipeline.assembly.capture import Capture
-from rocprof_pipeline.assembly.discovery import add_companions
-from rocprof_pipeline.assembly.grouping import Group, check_group
 from rocprof_pipeline.batch.checkpoints import checkpointed
 from rocprof_pipeline.batch.executors import Progress, Work, working
 from rocprof_pipeline.batch.ledger import Ledger, digest, fingerprint
-from rocprof_pipeline.batch.survey import FoundRun, Survey, refuse_outage
-from rocprof_pipeline.profile.conversion import Conversion, Metrics, Result, Tags, results_frame
+from rocprof_pipeline.discovery.find import (
+    Address,
+    FoundCapture,
+    SeenFolder,
+    Survey,
+    add_companions,
+)
+from rocprof_pipeline.discovery.folders import Question, first_records, look
+from rocprof_pipeline.discovery.runs import Group, check_group
 from rocprof_pipeline.profile.opening import UserDefinitions, options_of
+from rocprof_pipeline.profile.storing import Conversion, Metrics, Result, Tags, results_frame
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.locations import (
+    Listing,
     Source,
     each_source,
     listing,
@@ -30,14 +38,14 @@ from rocprof_pipeline.readers.locations import (
     resolve,
     shown,
 )
-from rocprof_pipeline.store.folders import CHECKPOINTS
+from rocprof_pipeline.store.folders import CHECKPOINTS, ObjectFolder
 from rocprof_pipeline.store.lake import Lake, Location
 from rocprof_pipeline.store.manifests import Manifest
-from rocprof_pipeline.store.runs import sources_of
 from rocprof_pipeline.store.schemas import files_of
 from rocprof_pipeline.store.stored import StoredCapture
+from rocprof_pipeline.store.writing import origin_of, sources_of
 from rocprof_pipeline.tables.diagnostics import Diagnostic
-from rocprof_pipeline.tables.errors import SourceError
+from rocprof_pipeline.tables.errors import ProfilerError, SourceError, Unavailable
 
 _ORDER = ("skipped", "converted", "failed")
 
@@ -77,26 +85,82 @@ def batch(
     name = ", ".join(map(_shown, places))
     ledger = Ledger(conversion.lake, name)
     with working(workers, scheduler, progress) as work:
-        survey = Survey(listed, ledger.folders, work)
-        runs = survey.runs(group)
+        folders, unseen = _look_at_changed(listed, ledger.folders, work)
+        survey = Survey(listed, folders.values())
+        runs, _ = survey.captures(partial(_ask, survey, work), group)
         conversion.lake.refuse_inputs(folder for found in runs for folder in _folders_of(found))
-        results = [*map(_of_stray, survey.strays), *_of_lakes(listed.lakes, conversion.lake)]
+        results = [*map(_of_unused, survey.unused), *_of_lakes(listed.lakes, conversion.lake)]
         if not runs and all(result.status != "failed" for result in results):
             hint = "; `convert` copies the captures of a lake" if listed.lakes else ""
             raise SourceError(name, f"no capture was found there{hint}")
         conversion.settle()
-        ledger.folders = survey.sound_folders()
+        # What could not be read this time may be readable the next, so it is not remembered.
+        ledger.folders = {key: folder for key, folder in folders.items() if folder.sound}
         ledger.save()
-        results += _convert_all(runs, conversion, supplied, ledger, work)
+        results += _convert_all(runs, unseen, conversion, supplied, ledger, work)
     ledger.save()
     # On a terminal the end of the table is what is seen, so failures come last.
     results.sort(key=lambda result: (_ORDER.index(result.status), natural(result.source)))
     return results_frame(results)
 
 
-def _of_stray(stray: Diagnostic) -> Result:
-    status = "failed" if stray.severity == "data_loss" else "skipped"
-    return Result(stray.source, None, status, stray.message)
+def _look_at_changed(
+    listed: Listing, known: dict[str, SeenFolder], work: Work
+) -> tuple[dict[str, SeenFolder], dict[str, ProfilerError]]:
+    """Each folder by its fingerprint, and for a file of each that could not be looked at, why."""
+    present = {_fingerprint(files): files for files in listed.folders.values()}
+    changed = {tuple(files): key for key, files in present.items() if key not in known}
+    seen, unseen = dict(known), {}
+    for files, found in work.outcomes(_look_at, changed):
+        if isinstance(found, ProfilerError):
+            _refuse_outage(files[0])
+            lost = Diagnostic("unreadable_file", parent_of(files[0].name), str(found))
+            unseen[files[0].path], found = found, SeenFolder([], [lost], sound=False)
+        seen[changed[files]] = found
+    return {key: seen[key] for key in present}, unseen
+
+
+def _look_at(files: tuple[SourceFile, ...]) -> SeenFolder:
+    return SeenFolder.of(look(files), files)
+
+
+def _ask(survey: Survey, work: Work, index: int, question: Question) -> frozenset[str]:
+    """Files are opened only on workers, and the ledger keeps the answers."""
+    process = survey.processes[index]
+    if question not in process.answers:
+        answer, address = partial(_answer, question), survey.addresses[index]
+        [(_, answers)] = Work(work.executor).outcomes(answer, [address])
+        if isinstance(answers, Unavailable):
+            raise answers  # Which processes make a run cannot be told.
+        if isinstance(answers, ProfilerError):
+            # Its conversion will meet the same fault, and report it. It equals no other.
+            return frozenset({process.traits.path})
+        process.answers[question] = answers
+    return frozenset(process.answers[question])
+
+
+def _answer(question: Question, address: Address) -> list[str]:
+    process = address.among(look(address.files).processes)
+    return sorted(map(digest, first_records(process, question)))
+
+
+def _refuse_outage(file: SourceFile) -> None:
+    """After a failure: end the batch if the archive is out of reach, as all else would fail too."""
+    if file.filesystem is not None:
+        ObjectFolder(parent_of(file.name), file.filesystem, parent_of(file.path)).refuse_outage()
+
+
+def _fingerprint(files: Iterable[SourceFile]) -> str:
+    return fingerprint(sources_of(files))
+
+
+def _origin(found: FoundCapture) -> str:
+    return origin_of(found.run.members[0].place.root, found.files[0])
+
+
+def _of_unused(problem: Diagnostic) -> Result:
+    status = "failed" if problem.severity == "data_loss" else "skipped"
+    return Result(problem.source, None, status, problem.message)
 
 
 def _of_lakes(lakes: list[str], destination: Lake) -> Iterator[Result]:
@@ -105,8 +169,8 @@ def _of_lakes(lakes: list[str], destination: Lake) -> Iterator[Result]:
             yield Result(_shown(lake), None, "skipped", "it is a lake, which `convert` copies")
 
 
-def _folders_of(found: FoundRun) -> list[str]:
-    return [found.origin, *(parent_of(source.path) for source in sources_of(found.files))]
+def _folders_of(found: FoundCapture) -> list[str]:
+    return [_origin(found), *(parent_of(source.path) for source in sources_of(found.files))]
 
 
 def _shown(place: str) -> str:
@@ -124,7 +188,8 @@ def _absolute(source: Source) -> str:
 class _Task:
     """With a `capture_id` the run is stored already, and its source is left alone."""
 
-    found: FoundRun
+    found: FoundCapture
+    fingerprint: str
     conversion: Conversion
     agent: Supplied
     capture_id: str | None
@@ -132,31 +197,37 @@ class _Task:
 
 
 def _convert_all(
-    runs: list[FoundRun], conversion: Conversion, agent: Supplied, ledger: Ledger, work: Work
+    runs: list[FoundCapture],
+    unseen: dict[str, ProfilerError],
+    conversion: Conversion,
+    agent: Supplied,
+    ledger: Ledger,
+    work: Work,
 ) -> Iterator[Result]:
     stored, request = _Stored(conversion.lake), _request(conversion)
     done, ledger.runs, tasks = ledger.runs, {}, []
     for found in runs:
-        last = done.get(found.fingerprint)
-        manifest = stored.by_sources.get(found.fingerprint) or stored.by_id.get(last and last[0])
+        key = _fingerprint(found.files)
+        last = done.get(key)
+        manifest = stored.by_sources.get(key) or stored.by_id.get(last and last[0])
         others = list({m.capture_id: m for m in (*stored.near(found), manifest) if m}.values())
         capture_id = manifest.capture_id if manifest else None
         is_settled = manifest and not any(map(manifest.succeeds, others))
-        if found.unseen:
-            yield Result(found.run.name, None, "failed", found.unseen)
+        if error := next((why for path, why in unseen.items() if found.run.is_near(path)), None):
+            yield Result(found.run.name, None, "failed", f"it may not be whole without {error}")
         elif is_settled and last and last == (capture_id, request):
-            ledger.runs[found.fingerprint] = last
+            ledger.runs[key] = last
             yield Result(found.run.name, capture_id, "skipped", "it is unchanged")
         else:
-            tasks.append(_Task(found, conversion, agent, capture_id, others))
+            tasks.append(_Task(found, key, conversion, agent, capture_id, others))
     tasks.sort(key=lambda task: -sum(file.size for file in task.found.files))  # No long tail.
     for task, result in work.outcomes(_convert, tasks):
         if isinstance(result, Result):
-            ledger.runs[task.found.fingerprint] = str(result.capture_id), request
+            ledger.runs[task.fingerprint] = str(result.capture_id), request
             yield result._replace(source=task.found.run.name)
         else:
             conversion.lake.folder.refuse_outage()
-            refuse_outage(task.found.files[0])
+            _refuse_outage(task.found.files[0])
             yield Result(task.found.run.name, None, "failed", str(result))
 
 
@@ -185,25 +256,25 @@ class _Stored:
                 for clue in (*paths, (run.origin, run.processes[0].name)):
                     self._by_clue[clue].append(manifest)
 
-    def near(self, found: FoundRun) -> list[Manifest]:
+    def near(self, found: FoundCapture) -> list[Manifest]:
         """At least those that it may supersede."""
-        names = [(found.origin, str(m.facts.pid or m.facts.prefix)) for m in found.run.members]
+        names = [(_origin(found), str(m.traits.pid or m.traits.prefix)) for m in found.run.members]
         clues = [*names, *(source.path for source in sources_of(found.files))]
         return list({m.capture_id: m for c in clues for m in self._by_clue.get(c, ())}.values())
 
 
 def _convert(task: _Task) -> Result:
     found, lake = task.found, task.conversion.lake
-    checkpoints = f"{CHECKPOINTS}/{found.fingerprint}"
-    with lake.drafts(found.fingerprint) as drafts:
+    checkpoints = f"{CHECKPOINTS}/{task.fingerprint}"
+    with lake.drafts(task.fingerprint) as drafts:
         if task.capture_id:
             capture: Capture = StoredCapture(lake, task.capture_id)
         else:
-            processes = found.processes()
+            processes = found.look_again()
             for number, index in enumerate(processes if len(processes) > 1 else ()):
                 name = f"{checkpoints}/{digest(__version__, number)}"
                 processes[index] = checkpointed(processes[index], lake.folder, name, drafts)
-            capture = found.capture(processes, task.agent)
+            capture = found.open(task.agent, False, True, processes)
         result = task.conversion.run(capture, task.others)
         if len(found.addresses) > 1:
             lake.folder.remove(checkpoints)

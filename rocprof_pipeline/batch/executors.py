@@ -1,16 +1,18 @@
 """Where a batch's work runs: on local processes, or on a Dask cluster."""
 
 import os
+import re
 import signal
-import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, as_completed
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from multiprocessing.connection import Connection, Pipe
+from functools import partial
 from typing import Any, TypeVar
+
+import loky
 
 from rocprof_pipeline.kernels.threads import thread_count
 from rocprof_pipeline.tables.errors import ProfilerError
@@ -23,15 +25,8 @@ Result = TypeVar("Result")
 Progress = Callable[[int, int], object] | None
 
 CONNECT_TIMEOUT_S = 10
-_CLEAN_UP_S = 2
-
-# The parent answers Ctrl-C.
-_PROGRAM = f"""
-import signal
-signal.signal(signal.SIGINT, signal.SIG_IGN)
-from {__name__} import serve
-serve()
-"""
+# A worker ends after this long without work, and so does one whose parent was killed.
+_IDLE_S = 30
 
 
 @dataclass(frozen=True)
@@ -83,15 +78,17 @@ def _explained(error: BaseException) -> ProfilerError:
 
 
 class Processes(ThreadPoolExecutor):
-    """Each thread hands its calls to a process of its own.
-
-    In a `ProcessPoolExecutor`, one worker that dies fails every call under way.
-    """
+    """Each thread hands its calls to a pool of one process, since a worker that dies fails all
+    calls of its pool. loky's workers neither fork nor run the user's script again."""
 
     def __init__(self, workers: int) -> None:
         super().__init__(workers)
-        self._threads_each = max(1, thread_count() // workers)
-        self._workers: dict[int, _Worker] = {}
+        threads = str(max(1, thread_count() // workers))
+        self._environment = {
+            "POLARS_MAX_THREADS": os.environ.get("POLARS_MAX_THREADS", threads),
+            "ROCPROF_PIPELINE_THREADS": threads,
+        }
+        self._pools: dict[int, Any] = {}
         self._starting = threading.Lock()
         self._closed = False
 
@@ -102,66 +99,28 @@ class Processes(ThreadPoolExecutor):
         """Work under way is cut off, which a lake is made to bear."""
         super().shutdown(wait=False, cancel_futures=cancel_futures)
         with self._starting:
-            self._closed = True
-        for worker in self._workers.values():
-            worker.stop()
+            self._closed, pools = True, list(self._pools.values())
+        for pool in pools:
+            pool.shutdown(kill_workers=sys.exception() is not None)
         super().shutdown(wait)
 
     def _call(self, work: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        thread = threading.get_ident()
         with self._starting:
             if self._closed:
                 raise CancelledError
-            worker = self._workers.get(threading.get_ident())
-            if worker is None or worker.process.poll() is not None:
-                worker = self._workers[threading.get_ident()] = _Worker(self._threads_each)
-        return worker.call(work, arguments)
-
-
-class _Worker:
-    """A fresh interpreter: numba and polars do not survive a fork, and multiprocessing's spawn
-    would run the user's script again."""
-
-    def __init__(self, threads: int) -> None:
-        self._pipe, theirs = Pipe()
-        environment = {
-            "POLARS_MAX_THREADS": str(threads),
-            **os.environ,
-            "ROCPROF_PIPELINE_THREADS": str(threads),
-            "PYTHONPATH": os.pathsep.join(sys.path),
-        }
-        with theirs:
-            command = [sys.executable, "-P", "-c", _PROGRAM, str(theirs.fileno())]
-            self.process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=environment)
-
-    def call(self, work: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+            if thread not in self._pools:
+                self._pools[thread] = loky.ProcessPoolExecutor(
+                    1,
+                    timeout=_IDLE_S,
+                    # The parent answers Ctrl-C.
+                    initializer=partial(signal.signal, signal.SIGINT, signal.SIG_IGN),
+                    env=self._environment,
+                )
+            future = self._pools[thread].submit(work, *arguments)
         try:
-            self._pipe.send((work, arguments))
-            outcome = self._pipe.recv()
-        except (EOFError, OSError):
-            code = self.process.wait()
-            end = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
-            raise ProfilerError(f"its worker {end}", Status.ERROR) from None
-        if isinstance(outcome, ProfilerError):
-            raise outcome
-        return outcome
-
-    def stop(self) -> None:
-        self.process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(_CLEAN_UP_S)
-        self.process.kill()
-        self.process.wait()
-
-
-def serve() -> None:
-    """A worker's life."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # So that drafts are removed.
-    # Both errors mean that the parent is gone.
-    with Connection(int(sys.argv[1])) as pipe, suppress(EOFError, ConnectionError):
-        while True:
-            work, arguments = pipe.recv()
-            try:
-                outcome = work(*arguments)
-            except Exception as error:
-                outcome = _explained(error)
-            pipe.send(outcome)
+            return future.result()
+        except loky.BrokenProcessPool as error:
+            del self._pools[thread]
+            end = "".join(re.findall(r"\{(.+)\}", str(error))[:1])
+            raise ProfilerError(f"its worker died: {end or error}", Status.ERROR) from error

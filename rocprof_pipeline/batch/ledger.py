@@ -10,27 +10,11 @@ import msgspec
 import xxhash
 
 from rocprof_pipeline import __version__
-from rocprof_pipeline.assembly.facts import Facts
+from rocprof_pipeline.discovery.find import SeenFolder
 from rocprof_pipeline.store.lake import Lake
 from rocprof_pipeline.store.manifests import Source
-from rocprof_pipeline.tables.diagnostics import Diagnostic
 
 _FOLDER = "_archives"
-
-
-class SeenProcess(msgspec.Struct):
-    """`files` hold its data. With `others`, they are all that it takes to find it again."""
-
-    facts: Facts
-    files: list[str]
-    others: list[str]
-    peeked: dict[str, list[str]] = {}
-
-
-class SeenFolder(msgspec.Struct):
-    processes: list[SeenProcess]
-    strays: list[Diagnostic]
-    sound: bool
 
 
 _Content = tuple[str, dict[str, SeenFolder], dict[str, tuple[str, str]]]

@@ -6,15 +6,14 @@ from typing import Any
 import polars as pl
 
 from rocprof_pipeline.batch.executors import Progress, working
-from rocprof_pipeline.profile.conversion import Conversion, Metrics
 from rocprof_pipeline.profile.opening import UserDefinitions, options_of
 from rocprof_pipeline.profile.stored_metrics import Outcome, store_metrics
+from rocprof_pipeline.profile.storing import Conversion, Metrics
 from rocprof_pipeline.query.scope import Options
 from rocprof_pipeline.store.lake import Lake, Location
 from rocprof_pipeline.store.manifests import StoredMetric
-from rocprof_pipeline.store.metrics import read_metric
 from rocprof_pipeline.store.parquet import polars_schema
-from rocprof_pipeline.store.stored import StoredCapture
+from rocprof_pipeline.store.stored import StoredCapture, read_metric
 from rocprof_pipeline.tables.errors import ProfilerError
 
 Row = dict[str, Any]
@@ -94,7 +93,7 @@ def _compared(capture: StoredCapture, outcome: Outcome) -> Row:
 
 def _values(capture: StoredCapture, entry: StoredMetric) -> pl.DataFrame:
     columns = ["value", "formula", "origin", "doubts"]
-    frames = read_metric(capture.lake, capture.capture_id(), entry, columns)
+    frames = read_metric(capture.lake, capture.read_id(), entry, columns)
     return pl.concat([pl.DataFrame(schema=polars_schema("metrics"))[columns], *frames])
 
 

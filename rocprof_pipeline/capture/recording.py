@@ -24,7 +24,7 @@ class Recording:
     @property
     def was_refused(self) -> bool:
         """Whether the SDK withheld something that was asked for."""
-        diagnostics = self.capture.diagnostics(complete=True) if self.capture else ()
+        diagnostics = self.capture.read_diagnostics() if self.capture else ()
         return any(each.code in _REFUSALS for each in diagnostics)
 
 

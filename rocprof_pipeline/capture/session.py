@@ -12,8 +12,8 @@ from typing import Self
 
 import polars as pl
 
-from rocprof_pipeline.assembly.assembled import FileCapture
 from rocprof_pipeline.assembly.capture import Capture
+from rocprof_pipeline.assembly.from_files import FileCapture
 from rocprof_pipeline.capture import arming, driver, library
 from rocprof_pipeline.capture.operators import NONE_SEEN, has_ranges, observed
 from rocprof_pipeline.capture.request import REQUEST_VARIABLE, Request, requests
@@ -183,7 +183,7 @@ class Run:
         text = request.text(self._spools.folder, self._spools.run, pass_id)
         if number := library.tool().rocprof_pipeline_begin(os.fsencode(text)):
             status = Status(number) if number in set(Status) else Status.ERROR
-            diagnostics = self._spools.capture().diagnostics(complete=True)
+            diagnostics = self._spools.capture().read_diagnostics()
             causes = [f"{each.message}." for each in diagnostics if each.severity == "data_loss"]
             raise ProfilerError(" ".join(causes) or _REFUSALS.get(status, status.name), status)
 
@@ -253,7 +253,7 @@ class Run:
 def _check(captured: Capture) -> None:
     if not arming.is_configured() and arming.runtime_has_started():
         raise arming.too_late()
-    if not any(frame.height for frame in captured.batches("dispatches", ["dispatch_id"])):
+    if not any(frame.height for frame in captured.read_batches("dispatches", ["dispatch_id"])):
         message = "The block saw no kernel: none was launched, or a filter or a pause left none."
         warnings.warn(message, ProfilerWarning, stacklevel=3)
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from rocprof_pipeline.assembly.assembled import FileCapture
 from rocprof_pipeline.assembly.capture import Capture
+from rocprof_pipeline.assembly.from_files import FileCapture
 from rocprof_pipeline.capture.request import Request
 from rocprof_pipeline.readers.files import SourceFile, scratch_folder
 from rocprof_pipeline.readers.formats.spool import FORMAT
@@ -56,14 +56,14 @@ class Spools:
         found = list(FORMAT.processes(files))
         processes = [each for each in found if isinstance(each, Process)]
         nothing = Process([], FORMAT.name, "", run=self.run)
-        capture = FileCapture(f"live-{self.run}", processes or [nothing], keep=keep)
-        capture.notes += [each for each in found if isinstance(each, Diagnostic)]
+        diagnostics = [each for each in found if isinstance(each, Diagnostic)]
+        capture = FileCapture(f"live-{self.run}", processes or [nothing], diagnostics, keep=keep)
         weakref.finalize(capture, lambda: self)  # The files are read lazily, so they must stay.
         return capture
 
     def calls_for(self, request: Request) -> bool:
         """Whether a further pass counts on any GPU that the earlier ones have found."""
-        seen = self.capture().table("captures", ["architectures"]).item()
+        seen = self.capture().read("captures", ["architectures"]).item()
         return any(map(request.serves, seen))
 
     def finish(self) -> Capture:
@@ -81,7 +81,7 @@ class Spools:
             message = f"{error}. Nothing is lost: `convert` or `scan` the spools in {self.folder}."
             raise ProfilerError(message, error.status) from error
         self.remove()
-        return StoredCapture(lake, capture.capture_id())
+        return StoredCapture(lake, capture.read_id())
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

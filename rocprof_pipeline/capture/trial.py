@@ -36,7 +36,7 @@ def _trial(command: Sequence[str]) -> Iterator[Check]:
         return
     finding = f"It ended with exit code {recording.exit_code}."
     yield Check("program", "failed" if recording.exit_code else "ok", finding)
-    dispatches = recording.capture.table("dispatches") if recording.capture else pl.DataFrame()
+    dispatches = recording.capture.read("dispatches") if recording.capture else pl.DataFrame()
     if recording.capture is None or dispatches.is_empty():
         remedy = "Give a command that launches kernels through HIP or HSA."
         yield Check("kernels", "failed", f"No kernel was captured. {remedy}")
@@ -44,7 +44,7 @@ def _trial(command: Sequence[str]) -> Iterator[Check]:
     yield Check("kernels", "ok", f"Dispatches captured: {dispatches.height:,}.")
     yield _times(recording.capture, dispatches)
     yield _waves(recording.capture, dispatches)
-    grave = [d for d in recording.capture.diagnostics(complete=True) if d.severity != "info"]
+    grave = [d for d in recording.capture.read_diagnostics() if d.severity != "info"]
     finding = "; ".join(f"{each.message} [{each.code}]" for each in grave)
     yield Check(
         "diagnostics", "failed" if grave else "ok", finding or "There is no diagnostic to act on."
@@ -52,7 +52,7 @@ def _trial(command: Sequence[str]) -> Iterator[Check]:
 
 
 def _times(capture: Capture, dispatches: pl.DataFrame) -> Check:
-    lives = capture.table("processes").select("process_key", born="start_ns", died="end_ns")
+    lives = capture.read("processes").select("process_key", born="start_ns", died="end_ns")
     times = dispatches.join(lives, on="process_key").select("start_ns", "end_ns", "born", "died")
     known = times.drop_nulls()
     fitted = fit_timestamps(*known)
@@ -68,7 +68,7 @@ def _waves(capture: Capture, dispatches: pl.DataFrame) -> Check:
         [pl.DataFrame(schema={"dispatch_key": pl.Int64, "waves": pl.Float64})]
         + [
             pl.DataFrame({"dispatch_key": b.dispatches, "waves": b.counter("SQ_WAVES").sum(axis=1)})
-            for b in capture.blocks()
+            for b in capture.read_blocks()
             if "SQ_WAVES" in b.layout.slots
         ]
     )

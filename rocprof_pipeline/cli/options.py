@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -10,6 +10,7 @@ from rocprof_pipeline.tables.errors import ProfilerError
 
 if TYPE_CHECKING:
     from rocprof_pipeline.profile.profile import Profile
+    from rocprof_pipeline.query.selection import Selection
 
 
 class Format(StrEnum):
@@ -46,8 +47,7 @@ AgentFile = Annotated[
     Path | None, typer.Option("--agent", help="A file that describes a GPU that SRC does not.")
 ]
 GpuName = Annotated[
-    str,
-    typer.Option("--gpu", help="A product, an architecture, or a file such as agent_info.csv."),
+    str, typer.Option("--gpu", help="A product, an architecture, or a file such as agent_info.csv.")
 ]
 GroupOption = Annotated[
     Literal["one", "passes", "folder", "file"] | None,
@@ -57,7 +57,14 @@ Strict = Annotated[bool, typer.Option("--strict", help="Make every warning an er
 Force = Annotated[bool, typer.Option("--force", help="Overwrite what is there.")]
 
 
-def open_profile(
+def open_profile(*arguments: Any, **keywords: Any) -> "Profile":
+    """With the arguments of `open_selection`."""
+    from rocprof_pipeline.profile.profile import Profile
+
+    return Profile(open_selection(*arguments, **keywords))
+
+
+def open_selection(
     sources: str | list[str],
     definitions: list[Path] | None = None,
     agent: Path | None = None,
@@ -66,14 +73,14 @@ def open_profile(
     keep: bool = False,
     group: GroupOption = None,
     divide_by_zero: str = "null",
-) -> "Profile":
+) -> "Selection":
     """`keep` is for a command that reads the same samples, calls or ranges more than once."""
     from rocprof_pipeline.cli.conditions import condition_of
     from rocprof_pipeline.profile.opening import opened, options_of
 
     conditions = [condition_of(text) for text in where or ()]
-    profile = opened(sources, options_of(definitions, strict, divide_by_zero), agent, group, keep)
-    return profile.filter(*conditions) if conditions else profile
+    selection = opened(sources, options_of(definitions, strict, divide_by_zero), agent, group, keep)
+    return selection.filtered(conditions)
 
 
 def formulas_in(metrics: list[str] | None) -> dict[str, str]:

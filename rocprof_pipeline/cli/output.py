@@ -33,7 +33,7 @@ def say(message: str) -> None:
 
 
 def say_if_simulated(profile: "Profile") -> None:
-    if any(scope.fact("simulated") for scope in profile._scopes):
+    if profile.captures.select("simulated").collect().to_series().any():
         say("note: this has simulated data, which says nothing about real hardware")
 
 
@@ -76,20 +76,18 @@ def _for_spreadsheets(frame: "pl.DataFrame", for_terminal: bool) -> "pl.DataFram
     return pl.DataFrame([as_text(c).alias(name) for c, name in zip(frame, names, strict=True)])
 
 
-def _table(frame: "pl.DataFrame") -> Iterator[str]:
+def _table(frame: "pl.DataFrame") -> list[str]:
     import polars as pl
 
     from rocprof_pipeline.report.labels import LABEL_LENGTH, labels
+    from rocprof_pipeline.report.sections import aligned
 
     columns = []
     for column in frame:
         if column.name.endswith("kernel_name") and column.dtype == pl.String:
             column = column.replace(labels(column.drop_nulls().unique(), whole=LABEL_LENGTH))
-        cells = [_cell(column.name), *map(_cell, column.to_list())]
-        width = max(map(len, cells))
-        pad = str.rjust if column.dtype.is_numeric() else str.ljust
-        columns.append([pad(cell, width) for cell in (cells[0], "-" * width, *cells[1:])])
-    return ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+        columns.append(pl.Series(_cell(column.name), map(_cell, column.to_list()), pl.String))
+    return aligned(pl.DataFrame(columns), [kind.is_numeric() for kind in frame.dtypes], ruled=True)
 
 
 def _cell(value: Any) -> str:

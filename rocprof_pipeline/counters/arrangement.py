@@ -21,13 +21,13 @@ _SAMPLE_ORDER = ("xcc", "aid", "instance", "wgp", "shader_engine", "shader_array
 class Arrangement:
     """`slots` says where in `layout` each sample belongs, in their order of arrival.
 
-    `doubts` are diagnostic codes with their messages, which hold for each such dispatch.
+    `diagnostics` are diagnostic codes with their messages, which hold for each such dispatch.
     """
 
     layout: Layout
     slots: Indexes
     order: Indexes | None
-    doubts: tuple[tuple[str, str], ...]
+    diagnostics: tuple[tuple[str, str], ...]
 
     def block(self, agent_id: int, dispatches: Indexes, values: NDArray[np.float64]) -> Block:
         if len(self.slots) == self.layout.width:
@@ -43,16 +43,18 @@ def arrange(ids: NDArray[np.uint64], names: Mapping[int, str], agent: Agent) -> 
     counter_ids = fields.pop("counter_id")
     by_counter = np.argsort(counter_ids, kind="stable")
     distinct, starts = np.unique(counter_ids[by_counter], return_index=True)
-    spans, doubts, slots, width = [], [], np.empty(len(ids), np.int64), 0
+    spans, diagnostics, slots, width = [], [], np.empty(len(ids), np.int64), 0
     for counter_id, own in zip(distinct.tolist(), np.split(by_counter, starts[1:]), strict=True):
         name = names.get(counter_id, f"counter_{counter_id}")
         if counter_id not in names:
-            doubts.append(("unnamed_counter", f"the counter ID {counter_id} is given as {name}"))
+            diagnostics.append(
+                ("unnamed_counter", f"the counter ID {counter_id} is given as {name}")
+            )
         block = blocks.block_of(name, agent.architecture)
         hardware = blocks.dimensions(agent, block) if block else None
         dimensions, places = _place(name, {d: fields[d][own] for d in fields}, hardware)
         span = Span(name, int(np.prod([extent for _, extent in dimensions])), dimensions)
-        doubts += _doubts(span, len(own), hardware)
+        diagnostics += _diagnostics(span, len(own), hardware)
         spans.append(span)
         slots[own] = width + places
         width += span.count
@@ -60,7 +62,7 @@ def arrange(ids: NDArray[np.uint64], names: Mapping[int, str], agent: Agent) -> 
         raise ProfilerError("Two counter IDs of one dispatch have the same name in `counters`.")
     in_order = np.array_equal(slots, np.arange(len(ids)))
     order = None if in_order else np.argsort(slots)
-    return Arrangement(Layout(tuple(spans)), slots, order, tuple(doubts))
+    return Arrangement(Layout(tuple(spans)), slots, order, tuple(diagnostics))
 
 
 def _place(
@@ -91,12 +93,12 @@ def _occurrences(keys: Indexes) -> Indexes:
     return earlier
 
 
-def _doubts(span: Span, delivered: int, hardware: Dimensions | None) -> list[tuple[str, str]]:
-    doubts = []
+def _diagnostics(span: Span, delivered: int, hardware: Dimensions | None) -> list[tuple[str, str]]:
+    diagnostics = []
     if dict(span.dimensions or ()).get(REPEAT, 1) > dict(hardware or ()).get(REPEAT, 1):
-        doubts.append(("repeated_samples", f"{span.counter} has several samples under one ID"))
+        diagnostics.append(("repeated_samples", f"{span.counter} has several samples under one ID"))
     elif delivered < span.count:
-        doubts.append(
+        diagnostics.append(
             ("missing_instances", f"{span.counter} has {delivered} of {span.count} values")
         )
-    return doubts
+    return diagnostics

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 
 from rocprof_pipeline.counters.arrangement import Arrangement, arrange
 from rocprof_pipeline.counters.layouts import Block
-from rocprof_pipeline.counters.shuffled import as_matrix
 from rocprof_pipeline.kernels.inputs import as_kernel_input
-from rocprof_pipeline.kernels.threads import over_rows, thread_count
+from rocprof_pipeline.kernels.threads import in_threads, over_rows, thread_count
 from rocprof_pipeline.tables.agents import Agent
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 
@@ -23,6 +22,11 @@ _WORTH_A_BLOCK = 1 << 15
 _UNKNOWN = Agent(None)
 
 Keys = NDArray[np.int64]
+Columns = tuple[NDArray[np.int64], NDArray[np.uint64], NDArray[np.float64]]
+# In shuffled samples, this many from the start have nearly always met every dispatch and ID.
+_FIRST_LOOK = 1 << 20
+_PIECE = 1 << 20
+_LOOKED_UP_AHEAD = 512
 
 
 class Samples(NamedTuple):
@@ -55,10 +59,10 @@ class Regrouper:
         # ROCm 7.2 puts the agent in a handle's upper bits.
         self._names = tuple((i & 0xFFFF, "".join(name.split())) for i, name in counters.items())
         self._agent_id, self._agent = agent_id, agent
-        self._doubts: Counter[tuple[str, str]] = Counter()
+        self._diagnostics: Counter[tuple[str, str]] = Counter()
 
     def diagnostics(self, source: str) -> list[Diagnostic]:
-        return [Diagnostic(code, source, text, n) for (code, text), n in self._doubts.items()]
+        return [Diagnostic(code, source, text, n) for (code, text), n in self._diagnostics.items()]
 
     def blocks(self, *columns: NDArray[Any]) -> Iterator[Block]:
         """`columns` are the dispatch IDs, instance IDs and values of some whole dispatches."""
@@ -72,7 +76,7 @@ class Regrouper:
         for key, runs in alike.items():
             arrangement = _arrangement(key, self._names, self._agent)
             dispatches = sum(len(run.dispatches) for run in runs)
-            self._doubts.update(dict.fromkeys(arrangement.doubts, dispatches))
+            self._diagnostics.update(dict.fromkeys(arrangement.diagnostics, dispatches))
             for run in _enlarged(runs):
                 yield arrangement.block(self._agent_id, run.dispatches, run.values)
 
@@ -167,3 +171,50 @@ def _enlarged(runs: list[_Run]) -> Iterator[_Run]:
     if small:
         dispatches, _, values = zip(*small, strict=True)
         yield _Run(np.concatenate(dispatches), small[0].ids, np.concatenate(values))
+
+
+def as_matrix(batches: Sequence[Columns]) -> Columns | None:
+    """Dispatches, IDs and their matrix of values, if each cell has exactly one sample."""
+    from rocprof_pipeline.kernels.scatter import scatter
+
+    total = sum(len(batch[0]) for batch in batches)
+    for looked_at in (_FIRST_LOOK, total):
+        dispatches, ids = (_distinct([batch[i] for batch in batches], looked_at) for i in (0, 1))
+        if len(dispatches) * len(ids) >= total:
+            break
+    if len(dispatches) * len(ids) != total:
+        return None
+    rows, slots = _table(dispatches), _table(ids)
+    cells = np.empty(total)
+    over_rows(lambda start, stop: cells[start:stop].fill(np.nan), total)
+
+    def place(piece: Sequence[NDArray[Any]]) -> bool:
+        targets = np.empty(_LOOKED_UP_AHEAD, np.uint64)
+        return scatter(piece[0].view(np.uint64), *piece[1:], rows, slots, len(ids), cells, targets)
+
+    pieces = [
+        [column[start : start + _PIECE] for column in batch]
+        for batch in batches
+        for start in range(0, len(batch[0]), _PIECE)
+    ]
+    if not all(in_threads(place, pieces)):
+        return None
+    # There are as many samples as cells, so if none is empty then none was written twice.
+    if np.isnan(over_rows(lambda start, stop: cells[start:stop].sum(), total)).any():
+        return None
+    return dispatches, ids, cells.reshape(len(dispatches), len(ids))
+
+
+def _distinct(parts: Sequence[NDArray[Any]], looked_at: int) -> NDArray[Any]:
+    column = pl.concat([pl.Series(part) for part in parts], rechunk=False)
+    return column.head(looked_at).unique().sort().to_numpy()
+
+
+def _table(keys: NDArray[Any]) -> NDArray[np.uint64]:
+    from rocprof_pipeline.kernels.scatter import enter
+
+    # Mostly empty, since a second probe is a mispredicted branch.
+    spread = 16 if len(keys) < 1 << 12 else 2
+    table = np.zeros((1 << (spread * len(keys)).bit_length(), 2), np.uint64)
+    enter(as_kernel_input(keys.view(np.uint64), np.uint64), table)
+    return table

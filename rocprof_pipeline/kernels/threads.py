@@ -1,14 +1,11 @@
 """Spreading serial kernels over the cores that this process may use."""
 
-import math
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
 from itertools import pairwise
-from pathlib import Path
 from typing import TypeVar
 
 from rocprof_pipeline.tables.errors import ProfilerError
@@ -24,25 +21,16 @@ _MOST_AHEAD = 8
 
 
 def thread_count() -> int:
-    """ROCPROF_PIPELINE_THREADS, or else the least of the CPU mask, cgroup quota and Slurm's."""
+    """ROCPROF_PIPELINE_THREADS, or else polars' count (the CPU mask and quota), capped by Slurm."""
     chosen = os.environ.get("ROCPROF_PIPELINE_THREADS")
     if not chosen:
-        slurm = os.environ.get("SLURM_CPUS_PER_TASK", "")
-        return max(1, min(_granted(), int(slurm))) if slurm.isdecimal() else _granted()
+        from polars import thread_pool_size
+
+        slurm, granted = os.environ.get("SLURM_CPUS_PER_TASK", ""), thread_pool_size()
+        return max(1, min(granted, int(slurm))) if slurm.isdecimal() else granted
     if not chosen.isdecimal() or int(chosen) < 1:
         raise ProfilerError(f"ROCPROF_PIPELINE_THREADS is {chosen!r}; it must be 1 or more.")
     return int(chosen)
-
-
-@cache
-def _granted(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):  # No such controller, or "max".
-            quota, period = map(int, " ".join((cgroup / n).read_text() for n in names).split())
-            if quota > 0:
-                return min(cores or 1, math.ceil(quota / period))
-    return cores or 1
 
 
 @cache

@@ -61,7 +61,7 @@ class Binder:
         passes = self.inputs.passes
         self._title, self._open, self._budget = title, {}, MAX_OPERATIONS * (2 * len(passes) - 1)
         value = result_of(self._preferring_one_pass(expression, passes))
-        if len(value.facts.passes) < 2:
+        if len(value.basis.passes) < 2:
             return value
         # An input that several passes have should come from the one that has most of the others.
         used = list(self.names.used_by(expression))
@@ -74,7 +74,7 @@ class Binder:
         ways = []
         for some in dict.fromkeys([*((each,) for each in passes), passes]):
             ways.append((yield self._expression(expression, some)))
-            if not any(_doubts(ways[-1])):
+            if not any(_weaknesses(ways[-1])):
                 break
         return _soundest(ways)
 
@@ -91,7 +91,7 @@ class Binder:
         metric = next(reversed(self._open), self._title)
         if kind == "apply":
             value = values.attempt(metric, partial(values.apply, detail, *operands), *operands)
-            by_zero = any(cause.spares == AS_DIVISOR for cause in operands[1].facts.spoilt)
+            by_zero = any(cause.spares == AS_DIVISOR for cause in operands[1].basis.spoilt)
             is_zero = by_zero and detail == Op.DIVIDE and self._zero_quotients
             return value.used(AS_DIVISOR) if is_zero else value
         if kind == "select":
@@ -111,7 +111,7 @@ class Binder:
     def _or_stored_reduction(self, value: Value, name: str, passes: Passes) -> Value:
         """A stored `X_max` serves for `reduce(X,max)`, unless its definition says otherwise."""
         stored = self._read(name, passes)
-        if stored is None or name in self._open or stored.facts.redefined:
+        if stored is None or name in self._open or stored.basis.redefined:
             return value
         if self.names.text_of(name) != "reduce({},{})".format(*name.rsplit("_", 1)):
             return value
@@ -129,12 +129,12 @@ class Binder:
         ways = []
         for each in passes if len(passes) > 1 else ():
             ways.append((yield self._name(name, (each,))))
-            if not any(_doubts(ways[-1])):
+            if not any(_weaknesses(ways[-1])):
                 return ways[-1]
         computed = yield self._computed(definition, passes, stored is not None)
-        if stored is not None and stored.facts.redefined:
+        if stored is not None and stored.basis.redefined:
             lacking = frozenset(() if computed.usable else {name})
-            stored, computed = None, computed.with_facts(redefined=lacking)
+            stored, computed = None, computed.with_basis(redefined=lacking)
         if stored is None:
             if not computed.usable and self.names.has_only_outdated(definition):
                 computed = NO_VALUE.spoilt_by(values.outdated(self.names.choice.why_outdated(name)))
@@ -142,31 +142,31 @@ class Binder:
         stored = yield self._unless_outdated(name, stored, computed)
         both = stored.total, computed.total
         if definition.unit == "%" and self._can_judge(name, computed):
-            stored = stored.with_facts(checks=frozenset({Check("estimated", name, both)}))
-        if any(_doubts(computed)):
+            stored = stored.with_basis(checks=frozenset({Check("estimated", name, both)}))
+        if any(_weaknesses(computed)):
             return _soundest([*ways, stored, computed])
         if not self.inputs.comparable(name):
-            return _soundest([stored, computed]) if stored.facts.spoilt else stored
-        return computed.with_facts(checks=frozenset({Check("recomputed", name, both)}))
+            return _soundest([stored, computed]) if stored.basis.spoilt else stored
+        return computed.with_basis(checks=frozenset({Check("recomputed", name, both)}))
 
     def _unless_outdated(self, name: str, stored: Value, computed: Value) -> Call[Value]:
         """Where the capture does not say which formula gave a value, each launch must tell."""
         if name in self.names.choice.outdated:
             return stored.spoilt_by(values.outdated(self.names.choice.why_outdated(name)))
-        if not (doubted := self.names.choice.doubted(name)):
+        if not (suspects := self.names.choice.suspects(name)):
             return stored
-        is_estimate = _is_known(computed) and computed.facts.estimated
+        is_estimate = _is_known(computed) and computed.basis.estimated
         nodes = [stored.total, (computed if is_estimate else NO_VALUE).total]
-        for formula in map(parse, doubted):
-            old = yield self._expression(formula, tuple(stored.facts.passes))
+        for formula in map(parse, suspects):
+            old = yield self._expression(formula, tuple(stored.basis.passes))
             if _is_known(old := self._judged(name, formula, old)):
                 nodes.append(old.total)
-        return stored.with_facts(checks=frozenset({Check("outdated", name, tuple(nodes))}))
+        return stored.with_basis(checks=frozenset({Check("outdated", name, tuple(nodes))}))
 
     def _can_judge(self, name: str, value: Value) -> bool:
         """Whether `value` is an estimate from the very readings that gave the stored `name`."""
-        is_sound = value.usable and len(value.facts.passes) == 1 and not value.facts.spoilt
-        return is_sound and value.facts.estimated and self.inputs.comparable(name)
+        is_sound = value.usable and len(value.basis.passes) == 1 and not value.basis.spoilt
+        return is_sound and value.basis.estimated and self.inputs.comparable(name)
 
     def _computed(self, definition: Definition, passes: Passes, is_stored: bool) -> Call[Value]:
         name = definition.name
@@ -181,12 +181,12 @@ class Binder:
         except ProfilerError as error:
             if not (is_stored and definition.origin == STORED):
                 raise
-            return NO_VALUE.with_facts(faults=frozenset({(str(error), error.status)}))
+            return NO_VALUE.with_basis(faults=frozenset({(str(error), error.status)}))
         self._open[name] = None
         value = yield self._expression(formula, passes)
         del self._open[name]
         if definition.estimate:
-            value = value.with_facts(assumed=frozenset({f"in {name}, {definition.estimate}"}))
+            value = value.with_basis(assumed=frozenset({f"in {name}, {definition.estimate}"}))
         return self._judged(name, formula, value) if value.usable else value
 
     def _judged(self, name: str, formula: Expression, value: Value) -> Value:
@@ -195,13 +195,13 @@ class Binder:
             return value
         # XCCs start and stop together, so the mean of their cycles is close to the most.
         is_built_in = name in definitions.builtin().on(self.names.agent.architecture)
-        if is_built_in and any(cause.spares == AS_CYCLES for cause in value.facts.spoilt):
-            value = value.used(AS_CYCLES).with_facts(estimated=True)
+        if is_built_in and any(cause.spares == AS_CYCLES for cause in value.basis.spoilt):
+            value = value.used(AS_CYCLES).with_basis(estimated=True)
         if name == "clock_rate":
-            value = value.with_facts(checks=frozenset({Check("clock", name, (value.total,))}))
-        is_mixed = len(value.facts.passes) > 1 or not self.inputs.comparable(name)
+            value = value.with_basis(checks=frozenset({Check("clock", name, (value.total,))}))
+        is_mixed = len(value.basis.passes) > 1 or not self.inputs.comparable(name)
         if is_mixed and "-" in self.names.text_of(name):
-            value = value.with_facts(checks=frozenset({Check("not negative", name, (value.node,))}))
+            value = value.with_basis(checks=frozenset({Check("not negative", name, (value.node,))}))
         return value
 
     def _read(self, name: str, passes: Passes) -> Value | None:
@@ -210,7 +210,7 @@ class Binder:
         for pass_id in passes:
             if value := self.inputs.read(name, pass_id):
                 self.labels.setdefault(value.node, name)
-                if not value.facts.spoilt:
+                if not value.basis.spoilt:
                     return value
                 spoilt = spoilt or value
         return spoilt
@@ -221,11 +221,11 @@ class Binder:
             self.labels[node] = name
             return Value(node)
         if not self.names.is_constant(name):
-            return NO_VALUE.with_facts(missing=frozenset({name}))
+            return NO_VALUE.with_basis(missing=frozenset({name}))
 
         def constant() -> Value:
             number = self.names.agent[name]
-            return Value(tree.number(number)).with_facts(constants=frozenset({(name, number)}))
+            return Value(tree.number(number)).with_basis(constants=frozenset({(name, number)}))
 
         return values.attempt(next(iter(self._open), self._title), constant)
 
@@ -235,26 +235,26 @@ class Binder:
             raise too_large(self._title)
 
 
-def _doubts(value: Value) -> tuple[bool, ...]:
+def _weaknesses(value: Value) -> tuple[bool, ...]:
     """From the gravest to the lightest."""
-    facts = value.facts
-    several_passes = len(facts.passes) > 1
+    basis = value.basis
+    several_passes = len(basis.passes) > 1
     return (
         not value.usable,
-        bool(facts.spoilt),
-        bool(facts.assumed),
-        facts.estimated,
+        bool(basis.spoilt),
+        bool(basis.assumed),
+        basis.estimated,
         several_passes,
-        any(check.kind == "outdated" and len(check.nodes) > 2 for check in facts.checks),
-        bool(facts.rates),
+        any(check.kind == "outdated" and len(check.nodes) > 2 for check in basis.checks),
+        bool(basis.rates),
     )
 
 
 def _is_known(value: Value) -> bool:
-    return value.usable and not value.facts.spoilt
+    return value.usable and not value.basis.spoilt
 
 
 def _soundest(ways: Sequence[Value]) -> Value:
     """The first of the best; if none is usable the last, which was tried on all passes."""
-    best = min(ways, key=_doubts)
+    best = min(ways, key=_weaknesses)
     return best if best.usable else ways[-1]

@@ -1,6 +1,5 @@
 """What an agent's counters and metrics are like, with no capture at hand."""
 
-from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -9,13 +8,10 @@ from rocprof_pipeline.counters import blocks
 from rocprof_pipeline.counters.layouts import Block, Dimensions, Layout, Span
 from rocprof_pipeline.metrics import additivity, tree
 from rocprof_pipeline.metrics.binding import Binder
-from rocprof_pipeline.metrics.definition import Definition
-from rocprof_pipeline.metrics.definitions import Definitions
 from rocprof_pipeline.metrics.names import DISPATCH_COLUMNS, Names
 from rocprof_pipeline.metrics.plan import Plan
 from rocprof_pipeline.metrics.syntax import Expression, parse
 from rocprof_pipeline.metrics.values import UNCOUNTED, Value
-from rocprof_pipeline.tables.agents import Agent
 from rocprof_pipeline.tables.errors import ProfilerError
 from rocprof_pipeline.tables.status import Status
 
@@ -26,15 +22,9 @@ _SOME_INSTANCES: Dimensions = (("instance", 3),)
 class Catalog(Names):
     """Each method that takes a `formula` takes a bare name too."""
 
-    def __init__(
-        self,
-        agent: Agent,
-        user: Sequence[Definitions] = (),
-        stored: Mapping[str, Definition] | None = None,
-        collected: Collection[str] | None = None,
-    ) -> None:
-        super().__init__(agent, user, stored, collected)
-        self._redefined: dict[str, bool] = {}
+    @cached_property
+    def _redefined(self) -> dict[str, bool]:
+        return {}
 
     def inputs(self, formula: str) -> tuple[str, ...]:
         """The hardware counters behind it. An accumulated one is an input of its own."""
@@ -47,9 +37,9 @@ class Catalog(Names):
     def dimensions(self, formula: str) -> Dimensions | None:
         """Those longer than 1, slowest first; None if the agent's topology does not tell."""
         value = self._on_hardware(formula)
-        for name in sorted(value.facts.missing):
+        for name in sorted(value.basis.missing):
             raise self.unknown(name)
-        for message, status in sorted(value.facts.faults):
+        for message, status in sorted(value.basis.faults):
             if status != Status.AGENT_NOT_FOUND:
                 raise ProfilerError(message, status)
         return None if value.spread or not value.usable else value.dimensions

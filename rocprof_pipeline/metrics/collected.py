@@ -8,7 +8,7 @@ from rocprof_pipeline.metrics import tree
 from rocprof_pipeline.metrics.catalog import Catalog
 from rocprof_pipeline.metrics.syntax import accumulated
 from rocprof_pipeline.metrics.tree import Node
-from rocprof_pipeline.metrics.values import Facts, Spoilt, Value
+from rocprof_pipeline.metrics.values import Basis, Spoilt, Value
 
 # Counters and stored metrics that are known to be wrong: each one's pass, name and cause.
 SpoiltInputs = frozenset[tuple[int, str, Spoilt]]
@@ -46,13 +46,13 @@ class CollectedInputs:
         if span is None:
             return None
         node = tree.samples(replace(span, counter=self._named(span.counter, pass_id)))
-        facts = Facts(
+        basis = Basis(
             passes=frozenset({pass_id}),
             spoilt=frozenset(why for *its, why in self._spoilt if its == [pass_id, span.counter]),
             rates=frozenset(() if self._catalog.adds_up(name) else {node}),
             redefined=frozenset({name} if self._catalog.is_redefined(name) else ()),
         )
-        return Value(node, facts, self._catalog.spread(name) if span.summed else ())
+        return Value(node, basis, self._catalog.spread(name) if span.summed else ())
 
     def column(self, name: str, pass_id: int) -> Node:
         return tree.column(self._named(name, pass_id))

@@ -21,7 +21,7 @@ Kind = TypeVar("Kind")
 _WORDS = {str: "text", list: "a list", dict: "a mapping", bool: "true or false"}
 
 
-class Table(dict[Any, Any]):
+class Entries(dict[Any, Any]):
     """A mapping that knows where it was written, so that a complaint can point there."""
 
     source: str
@@ -39,14 +39,14 @@ class Table(dict[Any, Any]):
         if value is None:
             raise self.error(f"'{key}' is missing")
         if not isinstance(value, kind):
-            raise self.error(f"'{key}' must be {_WORDS[dict if kind is Table else kind]}")
+            raise self.error(f"'{key}' must be {_WORDS[dict if kind is Entries else kind]}")
         return value
 
     def list_of(self, key: str, kind: type[Kind], default: list[Kind] | None = None) -> list[Kind]:
         items = self.field(key, list, default)
         if not all(isinstance(item, kind) for item in items):
             raise self.error(
-                f"each item of '{key}' must be {_WORDS[dict if kind is Table else kind]}"
+                f"each item of '{key}' must be {_WORDS[dict if kind is Entries else kind]}"
             )
         return items
 
@@ -63,12 +63,12 @@ def read_bytes(path: str | Path) -> bytes:
     return data
 
 
-def load_document(path: str | Path) -> Table:
+def load_document(path: str | Path) -> Entries:
     return parse_document(read_bytes(path), str(path))
 
 
-def parse_document(data: bytes, source: str) -> Table:
-    """The mapping that `data` holds. Each mapping within it is a `Table` too."""
+def parse_document(data: bytes, source: str) -> Entries:
+    """The mapping that `data` holds. Each mapping within it is `Entries` too."""
     loader = _Loader(data)
     loader.source = source
     try:
@@ -83,7 +83,7 @@ def parse_document(data: bytes, source: str) -> Table:
         ) from error
     except UnicodeDecodeError as error:
         raise SourceError(source, "a YAML tag in it is not UTF-8") from error
-    if not isinstance(document, Table):
+    if not isinstance(document, Entries):
         cause = "it is empty" if document is None else "it is not a YAML or JSON mapping"
         raise SourceError(source, cause)
     return document
@@ -145,8 +145,8 @@ def _excess(event: yaml.Event, extent: _Extent, opened: list[_Extent], values: i
 class _Loader(yaml.CSafeLoader):
     source: str
 
-    def table(self, node: yaml.MappingNode) -> Iterator[Table]:
-        table = Table()
+    def table(self, node: yaml.MappingNode) -> Iterator[Entries]:
+        table = Entries()
         table.source, table.line = self.source, node.start_mark.line + 1
         keys = Counter(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
         table.repeated = frozenset(key for key, count in keys.items() if count > 1)

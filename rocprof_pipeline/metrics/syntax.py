@@ -11,8 +11,8 @@ from typing import Any
 import lark
 
 from rocprof_pipeline.kernels.opcodes import Op
+from rocprof_pipeline.tables.declarations import DIMENSIONS
 from rocprof_pipeline.tables.errors import ProfilerError, nearest
-from rocprof_pipeline.tables.schemas import DIMENSIONS
 from rocprof_pipeline.tables.status import Status
 
 MAX_LENGTH = 100_000

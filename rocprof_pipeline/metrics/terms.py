@@ -42,7 +42,7 @@ def split(value: Value) -> tuple[list[Node], Outline]:
     for node in tree.walk([value.node], stop=whole.__contains__):
         if node in whole:
             within = list(tree.walk([node]))
-            is_rate = not value.facts.rates.isdisjoint(within)
+            is_rate = not value.basis.rates.isdisjoint(within)
             spans.append(Span(f"term {len(terms)}", node.size, node.dimensions))
             terms.append(node)
             rates += [is_rate] * node.size
@@ -53,12 +53,12 @@ def split(value: Value) -> tuple[list[Node], Outline]:
             degrees[node] = _degree(node, [degrees[operand] for operand in node.operands])
     amounts = tuple(
         (check.name, Value(outer[check.nodes[0]]).total)
-        for check in sorted(value.facts.checks, key=lambda check: check.name)
+        for check in sorted(value.basis.checks, key=lambda check: check.name)
         if check.kind == "not negative" and check.nodes[0] in outer
     )
     rest, layout = Value(outer[value.node]).total, Layout(tuple(spans))
     kinds = tuple(rates), tuple(counted)
-    return terms, Outline(rest, layout, *kinds, value.facts.constants, degrees[value.node], amounts)
+    return terms, Outline(rest, layout, *kinds, value.basis.constants, degrees[value.node], amounts)
 
 
 def _taken_whole(value: Value) -> set[Node]:
@@ -75,7 +75,7 @@ def _taken_whole(value: Value) -> set[Node]:
             shaped.add(node)
         is_apply = node.kind == "apply"
         divides = is_apply and node.detail == Op.DIVIDE and node.operands[1].kind != "number"
-        if linear.issuperset(node.operands) and not divides and node not in value.facts.rates:
+        if linear.issuperset(node.operands) and not divides and node not in value.basis.rates:
             linear.add(node)
         is_product = is_apply and node.detail == Op.MULTIPLY and node in shaped and node in linear
         if is_product or node.kind in ("reduce", "samples", "column"):

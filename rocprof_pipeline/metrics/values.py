@@ -20,7 +20,7 @@ from rocprof_pipeline.tables.status import Status
 # The spread of a sum over an unknown number of instances.
 UNCOUNTED: Dimensions = ((UNPLACED, 0),)
 
-# Facts are merged at each step, so without a cap a long chain of metrics would take squared time.
+# A basis is merged at each step, so without a cap a long chain of metrics would take squared time.
 _MOST_KEPT = 64
 
 
@@ -55,7 +55,7 @@ class Check(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Facts:
+class Basis:
     """`rates` are stored values that do not add up.
 
     `redefined` are stored values that were passed over, as the user's definition differs.
@@ -73,16 +73,16 @@ class Facts:
     assumed: frozenset[str] = frozenset()
     estimated: bool = False
 
-    def __or__(self, other: "Facts") -> "Facts":
-        merged: dict[str, Any] = {f: getattr(self, f) | getattr(other, f) for f in _FACTS}
+    def __or__(self, other: "Basis") -> "Basis":
+        merged: dict[str, Any] = {f: getattr(self, f) | getattr(other, f) for f in _FIELDS}
         for capped in ("missing", "faults", "spoilt", "checks"):
             if len(merged[capped]) > _MOST_KEPT:
                 kept = sorted(merged[capped], key=_in_order)[:_MOST_KEPT]
                 merged[capped] = frozenset(kept)
-        return Facts(**merged)
+        return Basis(**merged)
 
 
-_FACTS = [field.name for field in fields(Facts)]
+_FIELDS = [field.name for field in fields(Basis)]
 
 
 def _in_order(fact: Any) -> Any:
@@ -97,7 +97,7 @@ class Value:
     """
 
     node: Node
-    facts: Facts = Facts()
+    basis: Basis = Basis()
     spread: Dimensions = ()
     indexes: tuple[tuple[str, tuple[int, ...]], ...] = ()
 
@@ -108,7 +108,7 @@ class Value:
 
     @property
     def usable(self) -> bool:
-        return not (self.facts.missing or self.facts.faults)
+        return not (self.basis.missing or self.basis.faults)
 
     @property
     def dimensions(self) -> Dimensions:
@@ -119,26 +119,26 @@ class Value:
         """The sum over instances, which is what `metrics` gives."""
         return tree.reduce(Op.SUM, self.node) if self.node.dimensions else self.node
 
-    def with_facts(self, **facts: Any) -> "Value":
-        return replace(self, facts=self.facts | Facts(**facts))
+    def with_basis(self, **basis: Any) -> "Value":
+        return replace(self, basis=self.basis | Basis(**basis))
 
     def spoilt_by(self, *causes: Spoilt) -> "Value":
-        return self.with_facts(spoilt=frozenset(causes))
+        return self.with_basis(spoilt=frozenset(causes))
 
     def used(self, how: str) -> "Value":
         """Without the causes that spare this use."""
-        kept = frozenset(cause for cause in self.facts.spoilt if cause.spares != how)
-        return replace(self, facts=replace(self.facts, spoilt=kept))
+        kept = frozenset(cause for cause in self.basis.spoilt if cause.spares != how)
+        return replace(self, basis=replace(self.basis, spoilt=kept))
 
 
 NO_VALUE = Value(tree.number(math.nan))
 
 
 def apply(op: Op, left: Value, right: Value) -> Value:
-    facts = left.facts | right.facts
+    basis = left.basis | right.basis
     if not (left.spread or right.spread):
         thinned = dict(right.indexes) | dict(left.indexes)
-        return Value(tree.apply(op, left.node, right.node), facts, (), tuple(thinned.items()))
+        return Value(tree.apply(op, left.node, right.node), basis, (), tuple(thinned.items()))
     spread = tree.lined_up([left.dimensions, right.dimensions])
     if op in (Op.ADD, Op.SUBTRACT):
         node = tree.apply(op, _total_over(spread, left), _total_over(spread, right))
@@ -148,8 +148,8 @@ def apply(op: Op, left: Value, right: Value) -> Value:
         means = tree.apply(op, _mean(left), _mean(right))
         node = _scaled(Op.MULTIPLY, means, _count(spread))
         unknown = frozenset({only_sums("a product of instances")})
-        facts |= Facts(spoilt=unknown) if op == Op.MULTIPLY else Facts(estimated=True)
-    return Value(node, facts, spread)
+        basis |= Basis(spoilt=unknown) if op == Op.MULTIPLY else Basis(estimated=True)
+    return Value(node, basis, spread)
 
 
 def only_sums(wanted: str, spares: str = "") -> Spoilt:
@@ -167,7 +167,7 @@ def reduce(op: Op, removed: Collection[str] | None, unknown: Spoilt, value: Valu
     node = value.node if op == Op.SUM else _scaled(Op.DIVIDE, value.node, _count(gone))
     kept = tuple(d for d in value.spread if d not in gone)
     # The reduction stays in the tree, as it marks what `by` totals.
-    reduced = Value(tree.reduce(Op.SUM, node), value.facts, kept)
+    reduced = Value(tree.reduce(Op.SUM, node), value.basis, kept)
     return reduced.spoilt_by(unknown) if op in (Op.MIN, Op.MAX) and gone else reduced
 
 
@@ -195,16 +195,16 @@ def _with_node(value: Value, node: Node, indexes: Mapping[str, tuple[int, ...]])
 
 
 def attempt(metric: str, operation: Callable[[], Value], *operands: Value) -> Value:
-    """The operation's value. If it or an operand has none, the facts say why."""
-    facts = Facts()
+    """The operation's value. If it or an operand has none, the basis says why."""
+    basis = Basis()
     if all(operand.usable for operand in operands):
         try:
             return operation()
         except ProfilerError as error:
-            facts = Facts(faults=frozenset({(f"{metric}: {error}", error.status)}))
+            basis = Basis(faults=frozenset({(f"{metric}: {error}", error.status)}))
     for operand in operands:
-        facts |= operand.facts
-    return replace(NO_VALUE, facts=facts)
+        basis |= operand.basis
+    return replace(NO_VALUE, basis=basis)
 
 
 def _require_coordinates(dimensions: Dimensions) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError
 
 if TYPE_CHECKING:
-    from rocprof_pipeline.metrics.documents import Table
+    from rocprof_pipeline.metrics.documents import Entries
 
 # The `stop` of a range that has no end.
 NO_END = sys.maxsize
@@ -94,7 +94,7 @@ def _text_job(lines: list[str], source: str) -> Job:
     )
 
 
-def _listed_job(job: "Table") -> Job:
+def _listed_job(job: "Entries") -> Job:
     if repeated := sorted(job.repeated):
         raise job.error(f"'{repeated[0]}' is given more than once; each pass is a job of its own")
     rotating = job.field("pmc_groups", list, [])

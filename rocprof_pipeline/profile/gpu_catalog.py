@@ -181,7 +181,7 @@ def gpu_properties(gpu: Gpu) -> Mapping[str, Any]:
     elif isinstance(gpu, str) and is_name(gpu):
         properties = properties_of(gpu)
     elif isinstance(gpu, str | os.PathLike):
-        from rocprof_pipeline.readers.topology import agent_properties
+        from rocprof_pipeline.readers.gpu_files import agent_properties
 
         properties = agent_properties(Path(gpu))
     else:

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from rocprof_pipeline.assembly.agents import AgentSource
 from rocprof_pipeline.assembly.capture import Capture
-from rocprof_pipeline.assembly.discovery import find
-from rocprof_pipeline.assembly.grouping import Group
+from rocprof_pipeline.discovery.find import find
+from rocprof_pipeline.discovery.runs import Group
 from rocprof_pipeline.kernels.threads import refuse_fork
 from rocprof_pipeline.metrics.definitions import DefinitionSource, load
 from rocprof_pipeline.profile.profile import Profile
@@ -44,7 +44,8 @@ def scan(
     >>> profile.metrics("idle", by=[]).collect().shape
     (1, 1)
     """
-    return opened(source, options_of(definitions, strict, divide_by_zero), agent, group, keep=True)
+    options = options_of(definitions, strict, divide_by_zero)
+    return Profile(opened(source, options, agent, group, keep=True))
 
 
 def opened(
@@ -53,21 +54,21 @@ def opened(
     agent: AgentSource,
     group: Group,
     keep: bool,
-) -> Profile:
+) -> Selection:
     found = find(source, group=group, agent=agent, keep=keep)
     captures: list[Capture] = list(found.captures)
     if found.lakes:
         from rocprof_pipeline.store.stored import open_lake
 
         lakes = (open_lake(lake, found.diagnostics) for lake in found.lakes)
-        stored = {each.capture_id(): each for lake in lakes for each in lake}
+        stored = {each.read_id(): each for lake in lakes for each in lake}
         # A run that was converted beside its source counts once.
-        captures = [each for each in captures if each.capture_id() not in stored]
+        captures = [each for each in captures if each.read_id() not in stored]
         captures += stored.values()
-    options.journal.note(None, found.diagnostics)
+    options.journal.report(None, found.diagnostics)
     for capture in found.captures:
         options.journal.announce(capture.diagnostics())
-    return Profile(Selection(captures, options))
+    return Selection(captures, options)
 
 
 def from_samples(
@@ -92,7 +93,7 @@ def from_samples(
     >>> profile.metrics("GRBM_COUNT_max").collect()["GRBM_COUNT_max"].item()
     50.0
     """
-    from rocprof_pipeline.assembly.in_memory import SamplesCapture
+    from rocprof_pipeline.assembly.from_arrow import SamplesCapture
 
     options = options_of(definitions, strict, divide_by_zero)
     return Profile(Selection([SamplesCapture(batches, agent, counters)], options))

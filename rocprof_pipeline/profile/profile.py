@@ -1,14 +1,358 @@
-"""The class that users hold."""
+"""The class that users hold. Each method hands its selection to a function of a lower layer."""
 
-from rocprof_pipeline.profile.analyses import Analyses
-from rocprof_pipeline.profile.panels import Panels
-from rocprof_pipeline.profile.storing import Storing
+import os
+import pickle
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+import polars as pl
+
+from rocprof_pipeline.analysis import bottlenecks, busy, diff, launches, ranges, statistics
+from rocprof_pipeline.analysis.bottlenecks import Peaks
+from rocprof_pipeline.kernels.threads import refuse_fork
+from rocprof_pipeline.query.selection import By, Selection
+from rocprof_pipeline.tables.declarations import TABLES, Table
+from rocprof_pipeline.tables.errors import ProfilerError
+
+if TYPE_CHECKING:
+    from rocprof_pipeline.report.plots import Plots
 
 
-class Profile(Analyses, Panels, Storing):
+class Profile:
     """One or many captures, as lazy frames. Made by `scan`, `from_samples` or `simulate`.
+
+    Each table is a property.
 
     >>> import rocprof_pipeline as rp
     >>> isinstance(rp.simulate(), rp.Profile)
     True
     """
+
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+
+    def __getstate__(self) -> dict[str, bytes]:
+        return {"_pickled": pickle.dumps(self._selection)}
+
+    @cached_property
+    def _selection(self) -> Selection:
+        """Of one that was unpickled. An error during unpickling would hang a pool of workers."""
+        refuse_fork()
+        return pickle.loads(vars(self)["_pickled"])
+
+    def __repr__(self) -> str:
+        captures = self._selection.captures
+        named = captures[0].name if len(captures) == 1 else f"{len(captures):,} captures"
+        return f"<Profile of {named}{', filtered' if self._selection.filters else ''}>"
+
+    def _repr_html_(self) -> str:
+        from rocprof_pipeline.report.summary import at_a_glance
+
+        return "".join(section.html() for section in at_a_glance(self._selection))
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, table: str) -> pl.LazyFrame: ...
+
+    @property
+    def diagnostics(self) -> pl.LazyFrame:
+        """Every problem of the sources, which are read in full, and of the queries so far.
+
+        >>> import rocprof_pipeline as rp
+        >>> profile = rp.simulate()
+        >>> _ = profile.metrics(x="GPU_UTIL/0").collect()
+        >>> profile.diagnostics.filter(source="x").collect()["code"].to_list()
+        ['division_by_zero']
+        """
+        return self._selection.diagnostics()
+
+    @property
+    def stored_metrics(self) -> pl.LazyFrame:
+        """The metrics that a lake stores, with a row for each launch, metric and formula.
+
+        `current` is false for values that a later formula has replaced.
+
+        >>> import tempfile, rocprof_pipeline as rp
+        >>> lake = tempfile.mkdtemp()
+        >>> _ = rp.simulate().write(lake, metrics={"twice": "2*GRBM_COUNT"})
+        >>> rp.scan(lake).stored_metrics.select("metric", "formula", "current").collect().row(0)
+        ('twice', '2*GRBM_COUNT', True)
+        """
+        from rocprof_pipeline.profile.storing import stored_metrics
+
+        return stored_metrics(self._selection)
+
+    @property
+    def plot(self) -> "Plots":
+        """Altair charts: `kernels`, `timeline`, `metric`, `heatmap`, `roofline` and `diff`.
+
+        >>> import rocprof_pipeline as rp
+        >>> type(rp.simulate().plot.kernels()).__name__
+        'LayerChart'
+        """
+        from rocprof_pipeline.report.plots import Plots
+
+        return Plots(self._selection)
+
+    def filter(self, *predicates: pl.Expr) -> "Profile":
+        """The profile with only the launches that meet all `predicates`.
+
+        They may use the columns of `dispatches`, and `short_name`, `range_path`, `date` and
+        `tags`. Calls, copies and ranges are narrowed too, by those whose columns they have.
+
+        >>> import polars as pl, rocprof_pipeline as rp
+        >>> rp.simulate().filter(pl.col("dispatch_id") <= 3).metrics("GPU_UTIL").collect().height
+        3
+        """
+        return Profile(self._selection.filtered(predicates))
+
+    def metrics(self, /, *names: str, by: By | None = None, **formulas: str) -> pl.LazyFrame:
+        """A column for each of the metrics `names` and of the `formulas`, and a row a launch.
+
+        With `by` there is a row for each group of launches instead, and a rate is a ratio of the
+        group's totals. It takes the columns that `filter` does; `by=[]` makes one group of all.
+
+        >>> import rocprof_pipeline as rp
+        >>> rate = "FETCH_SIZE*1024/duration_ns"
+        >>> rp.simulate().metrics("VALUBusy", gb_per_s=rate, by="kernel_name").collect().columns
+        ['kernel_name', 'VALUBusy', 'gb_per_s']
+        """
+        from rocprof_pipeline.query.metrics import metrics
+
+        return metrics(self._selection, names, formulas, by)
+
+    def metric_samples(self, /, *names: str, **formulas: str) -> pl.LazyFrame:
+        """As `metrics`, with a row for each launch, metric and hardware instance.
+
+        >>> import rocprof_pipeline as rp
+        >>> frame = rp.simulate().metric_samples(per_xcc="reduce(TCC_HIT,sum,[DIMENSION_INSTANCE])")
+        >>> frame.filter(dispatch_id=1).collect()["xcc"].to_list()
+        [0, 1, 2, 3, 4, 5, 6, 7]
+        """
+        from rocprof_pipeline.query.metrics import metric_samples
+
+        return metric_samples(self._selection, names, formulas)
+
+    def explain(self, metric: str) -> str:
+        """The definitions behind a metric or a formula, one launch's inputs, and its diagnostics.
+
+        >>> import rocprof_pipeline as rp
+        >>> "simd_count = 1,216" in rp.simulate().explain("MfmaUtil")
+        True
+        """
+        from rocprof_pipeline.query.explaining import explain
+
+        return explain(self._selection, metric)
+
+    def kernel_stats(self, *, by: By = "kernel_name") -> pl.LazyFrame:
+        """Calls and durations of each kernel, the greatest total first.
+
+        `by` takes the columns that `filter` does. Like all time statistics these come from one
+        pass, which `timing_pass` names.
+
+        >>> import rocprof_pipeline as rp
+        >>> rp.simulate(dispatches=50).kernel_stats().collect()["calls"].to_list()
+        [10, 10, 10, 10, 10]
+        """
+        return statistics.kernel_stats(self._selection, by)
+
+    def api_stats(self, *, by: By = ("domain", "function")) -> pl.LazyFrame:
+        """As `kernel_stats`, for API calls. `by` takes columns of `api_calls`.
+
+        >>> import rocprof_pipeline as rp
+        >>> "hipLaunchKernel" in rp.simulate().api_stats().collect()["function"]
+        True
+        """
+        return statistics.api_stats(self._selection, by)
+
+    def copy_stats(self, *, by: By = "direction") -> pl.LazyFrame:
+        """As `kernel_stats`, for copies, with `total_bytes` and `gb_per_s` where sizes are known.
+
+        >>> import rocprof_pipeline as rp
+        >>> rp.simulate().copy_stats().collect()["direction"].to_list()
+        ['HOST_TO_DEVICE']
+        """
+        return statistics.copy_stats(self._selection, by)
+
+    def range_stats(self) -> pl.LazyFrame:
+        """The kernels that each ROCTx range launched: a row for each process and `path`.
+
+        `kernels` and `kernel_ns` are of all that was launched while the range was open, and the
+        `exclusive_` pair of that whose innermost range it is.
+
+        >>> import rocprof_pipeline as rp
+        >>> "step/forward" in rp.simulate().range_stats().collect()["path"]
+        True
+        """
+        return ranges.range_stats(self._selection)
+
+    def busy_time(self) -> pl.LazyFrame:
+        """For each GPU, the union of its kernels' intervals, and how far its compute kernels
+        overlap with collectives and with copies.
+
+        >>> import rocprof_pipeline as rp
+        >>> gpu = rp.simulate().busy_time().collect().row(0, named=True)
+        >>> gpu["busy_ns"] + gpu["idle_ns"] == gpu["span_ns"]
+        True
+        """
+        return busy.busy_time(self._selection)
+
+    def idle_gaps(self) -> pl.LazyFrame:
+        """Each stretch in which a GPU ran no kernel, the longest of a capture first.
+
+        >>> import rocprof_pipeline as rp
+        >>> rp.simulate(dispatches=3).idle_gaps().collect().height
+        2
+        """
+        return busy.idle_gaps(self._selection)
+
+    def launches(self) -> pl.LazyFrame:
+        """Three figures for each dispatch, all null without a record of its API call.
+
+        `call_ns` is the call's duration, given with the first kernel that it launched. `queue_ns`
+        runs from the call's end to the kernel's start. `delay_ns` runs to that start from the
+        call's start or the previous end on the queue, whichever is later. None is below 0.
+
+        >>> import rocprof_pipeline as rp
+        >>> rp.simulate().launches().collect()["delay_ns"].min() >= 0
+        True
+        """
+        return launches.launches(self._selection)
+
+    def rank_stats(self) -> pl.LazyFrame:
+        """The processes of a job side by side. The `straggler` is the one that the others wait
+        for in collectives or, if there are none, the one that computes for longest.
+
+        >>> import rocprof_pipeline as rp
+        >>> rp.simulate().rank_stats().collect().select("kernels", "straggler").rows()
+        [(100, False)]
+        """
+        return busy.rank_stats(self._selection)
+
+    def peaks(self, *, peaks: Peaks = None) -> pl.LazyFrame:
+        """The peaks of each GPU that ran a kernel, each with its source.
+
+        AMD's published figures yield to the sound ones of a `roofline.csv`, and both to `peaks`.
+
+        >>> import rocprof_pipeline as rp
+        >>> rp.simulate().peaks().filter(peak="beyond_l2").collect()["value"].item()
+        5300.0
+        """
+        return bottlenecks.peaks(self._selection, peaks)
+
+    def bottlenecks(self, *, by: By = "kernel_name", peaks: Peaks = None) -> pl.LazyFrame:
+        """For each kernel: its rates, hit rates, imbalance and occupancy, and what limits it.
+
+        `verdict` is a unit, "latency", "too little work" or "undetermined". `evidence` says why,
+        and `request` is a file for `rocprofv3 -i` that collects what is missing. Captures and
+        unlike GPUs have rows of their own. `peaks` is as for `peaks()`, in GFLOP/s or GB/s.
+
+        >>> import rocprof_pipeline as rp
+        >>> found = rp.simulate().bottlenecks(by="short_name").filter(short_name="gemm_fp16")
+        >>> found.collect()["verdict"].item()
+        'matrix'
+        """
+        return bottlenecks.bottlenecks(self._selection, by, peaks)
+
+    def diff(
+        self, after: "Profile", /, *names: str, by: By = "kernel_name", **formulas: str
+    ) -> pl.LazyFrame:
+        """What changed from this profile to `after`: a row for each kernel and `measure`.
+
+        The measures are `duration_ns` and any metrics, named as for `metrics`. A change within
+        `noise_percent`, which follows from the spread between launches, has the verdict "same".
+        By `range_path`, the time is that of all kernels within one call of a range.
+
+        >>> import rocprof_pipeline as rp
+        >>> after = rp.simulate(slowdown={"gemm_fp16": 1.3})
+        >>> changes = rp.simulate().diff(after, by="short_name")
+        >>> changes.filter(verdict="slower").collect()["short_name"].to_list()
+        ['gemm_fp16']
+        """
+        if not isinstance(after, Profile):
+            raise ProfilerError(f"diff takes a Profile, such as scan() gives, not {after!r}.")
+        return diff.diff(self._selection, after._selection, names, formulas, by)
+
+    def panels(
+        self,
+        folder: str | os.PathLike[str] | None = None,
+        *,
+        normalization: Literal["per_kernel", "per_wave", "per_cycle", "per_second"] = "per_kernel",
+        by: By | None = None,
+    ) -> pl.LazyFrame:
+        """A row for each cell of rocprofiler-compute's panels, for each capture and group.
+
+        `folder` is that tool's `analysis_configs`, one architecture's folder in it, or one panel
+        file; by default, those of the installed ROCm. `by` takes the columns that `filter` does.
+        A null `value` has a `reason`, and one that misleads has a diagnostic's code as `caveat`.
+
+        >>> import pathlib, tempfile, rocprof_pipeline as rp
+        >>> panel = '''Panel Config: {data source: [metric_table: {id: 101, header: {avg: Avg},
+        ...     metric: {CUs: {avg: $cu_per_gpu}}}]}'''
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = pathlib.Path(folder, "panel.yaml").write_text(panel)
+        ...     rp.simulate().panels(folder).select("metric_id", "metric", "value").collect().rows()
+        [('1.1.0', 'CUs', 304.0)]
+        """
+        from rocprof_pipeline.analysis.panels.launches import panels
+
+        return panels(self._selection, folder, normalization, by)
+
+    def write(
+        self,
+        destination: str | os.PathLike[str],
+        *,
+        tags: Mapping[str, object] | None = None,
+        metrics: str | Iterable[str] | Mapping[str, str] | None = None,
+    ) -> pl.DataFrame:
+        """Add the captures to the lake `destination`, a folder or an s3:// URL, without loss.
+
+        A capture that is there already only gains `tags` and `metrics`. `metrics` are names, or a
+        dict of formulas by name, whose values are stored too. The result has a row for each
+        capture, and for each file that belongs to none.
+
+        >>> import tempfile, rocprof_pipeline as rp
+        >>> lake, profile = tempfile.mkdtemp(), rp.simulate()
+        >>> [profile.write(lake, tags={"model": "llama"})["status"].item() for _ in range(2)]
+        ['converted', 'skipped']
+        """
+        from rocprof_pipeline.profile.storing import write
+
+        return write(self._selection, destination, tags, metrics)
+
+    def write_report(self, path: str | os.PathLike[str], *, peaks: Peaks = None) -> None:
+        """Write the summary, the verdicts and the charts as one HTML file that needs no network.
+
+        >>> import tempfile, rocprof_pipeline as rp
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     rp.simulate().write_report(f"{folder}/report.html")
+        """
+        from rocprof_pipeline.report.page import write_report
+
+        write_report(self._selection, path, peaks)
+
+    def write_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write kernels, API calls, copies and ranges as a JSON trace that Perfetto opens.
+
+        >>> import tempfile, rocprof_pipeline as rp
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     rp.simulate().write_trace(f"{folder}/trace.json")
+        """
+        from rocprof_pipeline.report.perfetto import write_trace
+
+        write_trace(self._selection, path)
+
+
+def _property_of(table: Table) -> property:
+    doc = f"""{table.row}, in each row.
+
+        >>> import rocprof_pipeline as rp
+        >>> rp.simulate().{table.name}.collect().columns[:2]
+        {table.schema.names[:2]}
+        """
+    return property(lambda self: self._selection.table(table.name), doc=doc)
+
+
+for _name in TABLES.keys() - vars(Profile).keys():
+    setattr(Profile, _name, _property_of(TABLES[_name]))

@@ -17,13 +17,18 @@ from rocprof_pipeline.metrics.definition import Definition
 from rocprof_pipeline.metrics.definitions import Definitions
 from rocprof_pipeline.metrics.names import BY_RULE, STORED, Names
 from rocprof_pipeline.metrics.tree import walk
-from rocprof_pipeline.query.evaluation import Evaluation
-from rocprof_pipeline.query.formulas import Binding, Formula, bind_to_all, formulas_of, require
+from rocprof_pipeline.query.evaluation import (
+    Binding,
+    Evaluation,
+    Formula,
+    bind_to_all,
+    formulas_of,
+    require,
+)
 from rocprof_pipeline.query.scope import Options, Scope
 from rocprof_pipeline.store.lake import Lake
 from rocprof_pipeline.store.manifests import Manifest, StoredMetric
-from rocprof_pipeline.store.metrics import publish_metrics, read_metric
-from rocprof_pipeline.store.stored import StoredCapture
+from rocprof_pipeline.store.stored import StoredCapture, publish_metrics, read_metric
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError, Unavailable
 
@@ -50,7 +55,7 @@ def store_metrics(
     capture: StoredCapture, asked: Mapping[str, str], options: Options
 ) -> list[Outcome]:
     """Make `asked` current. Values under earlier formulas stay, for comparison."""
-    lake, capture_id, manifest = capture.lake, capture.capture_id(), capture.manifest
+    lake, capture_id, manifest = capture.lake, capture.read_id(), capture.manifest
     outcomes, frames = _evaluated(capture, asked, options)
     entries = [outcome.new for outcome in outcomes if outcome.new]
     if manifest.with_metrics(entries) != manifest:
@@ -87,7 +92,7 @@ def _definitions_of(
     except SourceError:  # Its file is lost, and what was asked for is all that is known.
         return ()
     scope, specific = Scope(new, Options()), defaultdict[str, dict[str, Definition]](dict)
-    agents = scope.dispatches(["launch_key", "agent_id"]).fill_null(-1)
+    agents = scope.read_dispatches(["launch_key", "agent_id"]).fill_null(-1)
     (formula,) = formulas_of((), {entry.metric: entry.asked})
     for launch_key, text, origins in sorted(meanings):
         first, *rest = text.split("; ")
@@ -96,7 +101,7 @@ def _definitions_of(
             texts[formula.name] = first
         own = [origin for origin in origins.split(", ") if not origin.startswith(_NOT_THE_USERS)]
         on = agents.filter(launch_key=launch_key)["agent_id"].first()
-        catalog = scope.catalog(cast(int, agents["agent_id"].first() if on is None else on))
+        catalog = scope.read_catalog(cast(int, agents["agent_id"].first() if on is None else on))
         for name, text in texts.items() if own else ():
             is_taken = _TAKEN + name in origins.split(", ")
             if not is_taken and " ".join((catalog.text_of(name) or "").split()) != text:
@@ -124,13 +129,15 @@ def _evaluated(
     ids = {formula: _formula_id(formula, meaning) for formula, meaning in meanings.items()}
     entries = {formula: known[ids[formula]] for formula in ids if ids[formula] in known}
     frames = {}
-    for formula, rows, doubts in _computed(scope, [f for f in ids if f not in entries]):
+    for formula, rows, diagnostics in _computed(scope, [f for f in ids if f not in entries]):
         frames[ids[formula]] = rows.join(
             meanings[formula], on="agent_id", how="left", maintain_order="left"
         ).with_columns(
             metric=pl.lit(formula.title),
             formula_id=pl.lit(ids[formula]),
-            doubts=pl.lit(" ".join(sorted({doubt.code for doubt in doubts})) or None, pl.String),
+            doubts=pl.lit(
+                " ".join(sorted({found.code for found in diagnostics})) or None, pl.String
+            ),
         )
         entries[formula] = StoredMetric(formula.title, formula.text, ids[formula], rows.height)
     outcomes = [
@@ -147,12 +154,12 @@ def _computed(
     evaluation = Evaluation(scope, tuple(formulas), [*_KEYS, "agent_id"])
     launches = evaluation.launches.frame.select(*_KEYS, pl.col("agent_id").fill_null(-1))
     columns = evaluation.columns()
-    doubts = evaluation.diagnostics()
+    diagnostics = evaluation.diagnostics()
     return [
         (
             formula,
             launches.with_columns(value=pl.Series(values, nan_to_null=True)),
-            [doubt for doubt in doubts if doubt.source == formula.title],
+            [found for found in diagnostics if found.source == formula.title],
         )
         for formula, values in columns.items()
     ]
@@ -160,7 +167,7 @@ def _computed(
 
 def _meanings(formula: Formula, scope: Scope) -> pl.DataFrame:
     """Formulas differ between architectures, and a capture may have several."""
-    agents = scope.dispatches(["agent_id"])["agent_id"].fill_null(-1).unique().sort()
+    agents = scope.read_dispatches(["agent_id"])["agent_id"].fill_null(-1).unique().sort()
     rows = [(i, *_meaning(formula, bind_to_all((formula,), scope, i))) for i in agents]
     return pl.DataFrame(rows, _MEANING, orient="row")
 

@@ -1,36 +1,166 @@
-"""Formulas on the launches of one capture, with the doubts that come up."""
+"""Formulas on the launches of one capture, with the diagnostics that come up."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Literal
 
 import numpy as np
 import polars as pl
 
+from rocprof_pipeline.assembly.keys import Rows
 from rocprof_pipeline.counters.layouts import Block
 from rocprof_pipeline.kernels.opcodes import Op
 from rocprof_pipeline.metrics import tree
-from rocprof_pipeline.metrics.names import DISPATCH_COLUMNS
+from rocprof_pipeline.metrics.binding import Binder
+from rocprof_pipeline.metrics.catalog import Catalog
+from rocprof_pipeline.metrics.collected import CollectedInputs, SpoiltInputs
+from rocprof_pipeline.metrics.names import BY_NAME, DISPATCH_COLUMNS
 from rocprof_pipeline.metrics.plan import Plan, Results
-from rocprof_pipeline.metrics.syntax import REDUCTIONS, accumulated
+from rocprof_pipeline.metrics.syntax import REDUCTIONS, Expression, accumulated, parse
 from rocprof_pipeline.metrics.tree import Node
-from rocprof_pipeline.metrics.values import Spoilt
-from rocprof_pipeline.query import doubts
-from rocprof_pipeline.query.formulas import Binding, Formula, bind
-from rocprof_pipeline.query.launches import Batch, Launches, Rows
+from rocprof_pipeline.metrics.values import Basis, Check, Spoilt, Value
+from rocprof_pipeline.query.launches import Batch, Launches, PassLayouts, all_collected
 from rocprof_pipeline.query.scope import Scope
-from rocprof_pipeline.tables.agents import Agent
-from rocprof_pipeline.tables.diagnostics import Diagnostic
+from rocprof_pipeline.query.spoilt import (
+    Mask,
+    Reals,
+    contradicted,
+    executions_of,
+    failing,
+    is_negative,
+)
+from rocprof_pipeline.tables.diagnostics import Diagnostic, tallied
 from rocprof_pipeline.tables.errors import ProfilerError
+from rocprof_pipeline.tables.status import Status
 
 # Results are computed for this many values at a time, however large a block is.
 _RESULT_VALUES = 1 << 22
+# Counters of one dispatch start and stop some cycles apart, so a full unit can read just over 100.
+_MOST_PERCENT = 101
 _LEAST_WIDTH = 64  # For what lies between the samples and the results.
-
 plan_of = lru_cache(maxsize=256)(Plan)
+
+
+@dataclass(frozen=True)
+class Formula:
+    title: str
+    text: str
+    expression: Expression
+
+    @property
+    def name(self) -> str | None:
+        """The metric that it is nothing but."""
+        return self.expression.detail if self.expression.kind == "name" else None
+
+
+def formulas_of(
+    names: Iterable[str], named: Mapping[str, str], reserved: Collection[str] = ()
+) -> tuple[Formula, ...]:
+    formulas: dict[str, Formula] = {}
+    for title, text in [*((name, name) for name in names), *named.items()]:
+        if not isinstance(text, str):
+            raise ProfilerError(f"A metric is a name or a formula, as text, unlike {text!r}.")
+        if title == text == "duration_ns" and title in reserved:
+            continue
+        if title in reserved or (title in formulas and formulas[title].text != text):
+            raise ProfilerError(f"The result already has a column {title}. Choose another name.")
+        if title == "*" or title.startswith("^"):  # polars would take it for a pattern.
+            raise ProfilerError(f"{title} cannot be the name of a column.")
+        try:
+            formulas[title] = Formula(title, text, parse(text))
+        except ProfilerError as error:
+            raise ProfilerError(f"{title[:60]}: {error}", error.status) from None
+    return tuple(formulas.values())
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """The value of each formula for launches that have the same inputs."""
+
+    catalog: Catalog
+    values: dict[Formula, Value]
+    labels: dict[Node, str]
+
+
+@lru_cache(maxsize=256)
+def bind(
+    formulas: tuple[Formula, ...],
+    catalog: Catalog,
+    layouts: PassLayouts,
+    joined: bool,
+    merged: bool,
+    zero_quotients: bool = False,
+    spoilt: SpoiltInputs = frozenset(),
+) -> Binding:
+    inputs = CollectedInputs(catalog, dict(layouts), joined, merged, spoilt)
+    binder = Binder(catalog, inputs, zero_quotients)
+    values = {formula: binder.bind(formula.title, formula.expression) for formula in formulas}
+    return Binding(catalog, values, binder.labels)
+
+
+def bind_to_all(formulas: tuple[Formula, ...], scope: Scope, agent_id: int) -> Binding:
+    layouts, joined = all_collected(scope, agent_id), scope.capture.read_passes() > 1
+    return bind(
+        formulas, scope.read_catalog(agent_id), layouts, joined, scope.capture.description.merged
+    )
+
+
+def require(formula: Formula, scopes: Sequence[Scope]) -> None:
+    """Raise if some input of `formula` was collected nowhere, or it is nowhere of any use."""
+    tried: list[tuple[Scope, Catalog, Value]] = []
+    for scope in scopes:
+        counted = dict.fromkeys(each.agent_id for each in scope.capture.read_layouts())
+        gpus = [agent_id for agent_id, agent in scope.read_agents().items() if agent.architecture]
+        for agent_id in counted or gpus or [-1]:
+            binding = bind_to_all((formula,), scope, agent_id)
+            if binding.values[formula].usable:
+                return
+            tried.append((scope, binding.catalog, binding.values[formula]))
+    if not tried:
+        return
+    # The attempt that came closest says most about what is wrong.
+    scope, catalog, value = min(tried, key=lambda attempt: _distance(*attempt[1:]))
+    collected = sorted(
+        {
+            span.counter
+            for s in scopes
+            for each in s.capture.read_layouts()
+            for span in each.layout.spans
+        }
+    )
+    missing = sorted(value.basis.missing - set(collected))
+    for name in missing:
+        found = catalog.find(name)
+        if found is None or (found.origin == BY_NAME and catalog.agent.architecture):
+            error = catalog.unknown(name, collected)
+            place = "" if name == formula.title else f"{formula.title[:60]}: "
+            raise ProfilerError(f"{place}{error}", error.status)
+    for message, status in sorted(value.basis.faults) if not missing else ():
+        raise ProfilerError(f"{scope.capture.name}: {message.rstrip('.')}.", status)
+    if missing and not all(map(_is_empty, scopes)):
+        where = scope.capture.name if len(scopes) == 1 else f"all {len(scopes)} captures"
+        needs = "" if missing == [formula.title] else f", which {formula.title[:60]} needs,"
+        lacking = f"{', '.join(missing)}{needs} {'was' if len(missing) == 1 else 'were'} not"
+        losses = [each for each in scope.capture.diagnostics() if each.severity == "data_loss"]
+        advice = f"Profile again with --pmc {formula.name or ','.join(missing)}."
+        if stored := ", ".join(sorted(value.basis.redefined)):
+            advice = f"The stored {stored} is of another formula than yours, and is not used."
+        raise ProfilerError(
+            f"{where}: {lacking} " + (f"read. {losses[0]}" if losses else f"collected. {advice}"),
+            Status.PROFILE_COUNTER_NOT_FOUND,
+        )
+
+
+def _is_empty(scope: Scope) -> bool:
+    """A caller's empty batch gives an empty frame. A file without counters is worth an error."""
+    return scope.capture.description.format == "arrow" and not scope.capture.read_layouts()
+
+
+def _distance(catalog: Catalog, value: Value) -> tuple[int, int]:
+    return sum(map(catalog.is_unknown, value.basis.missing)), len(value.basis.missing)
 
 
 @dataclass(frozen=True)
@@ -38,7 +168,7 @@ class Outcome:
     """`values` are as in `Results`. `void` has the launches in which a formula is spoilt."""
 
     values: dict[Node, np.ndarray]
-    void: dict[Formula, doubts.Mask]
+    void: dict[Formula, Mask]
 
     def of(self, formula: Formula, node: Node) -> np.ndarray:
         values = self.values[node]
@@ -46,7 +176,8 @@ class Outcome:
 
 
 class Evaluation:
-    """`computed` collects the formulas that some launch had the inputs for."""
+    """`computed` collects the formulas that some launch had the inputs for, and `nulls` counts the
+    launches in which one is spoilt."""
 
     def __init__(
         self,
@@ -57,22 +188,29 @@ class Evaluation:
         limit: int | None = None,
     ) -> None:
         self.scope, self.formulas = scope, formulas
-        self._counters, numbers = _inputs(scope, formulas)
+        self._is_choosing = _has_choices(scope, formulas)
+        self._counters, numbers = _inputs(scope, formulas, self._is_choosing)
         self.launches = Launches(scope, columns, numbers, conditions, limit)
         self.computed: set[Formula] = set()
-        self._merged = bool(scope.fact("merged"))
-        self._doubts: Counter[doubts.Doubt] = Counter()
+        self._merged = scope.capture.description.merged
+        self._found: list[Diagnostic] = []
+        self.nulls: Counter[tuple[Formula, Spoilt]] = Counter()
 
     def batches(self, only: Rows | None = None) -> Iterator[tuple[Batch, Binding]]:
         for batch in self.launches.batches(self._counters, only):
-            catalog = self.scope.catalog(batch.block.agent_id)
-            manner = self.launches.joined, self._merged, self.scope.options.over_zero == 0
-            binding = bind(self.formulas, catalog, batch.layouts, *manner, batch.spoilt)
+            binding = self._bound(batch, self._is_choosing)
+            if not self._is_choosing and _may_be_outdated(binding):
+                binding = self._bound(batch, choosing=True)
             self.computed.update(f for f, value in binding.values.items() if value.usable)
             width = sum(value.node.size for value in binding.values.values())
             step = max(1, _RESULT_VALUES // max(width, _LEAST_WIDTH))
             for part in batch.parts(step):
                 yield part, binding
+
+    def _bound(self, batch: Batch, choosing: bool) -> Binding:
+        catalog = self.scope.read_catalog(batch.block.agent_id, choosing=choosing)
+        manner = self.launches.joined, self._merged, self.scope.options.over_zero == 0
+        return bind(self.formulas, catalog, batch.layouts, *manner, batch.spoilt)
 
     def run(
         self,
@@ -81,11 +219,11 @@ class Evaluation:
         trees: dict[Formula, list[Node]],
         purpose: Literal["launches", "instances", "groups"] = "launches",
     ) -> Outcome:
-        """The `trees` of each formula. Whatever is doubtful about them is counted."""
+        """The `trees` of each formula. Their diagnostics are kept."""
         values = {formula: binding.values[formula] for formula in trees}
         # The noise of a difference between passes evens out over a group, which is judged whole.
         skipped = "not negative" if purpose == "groups" else None
-        checks = {f: [c for c in v.facts.checks if c.kind != skipped] for f, v in values.items()}
+        checks = {f: [c for c in v.basis.checks if c.kind != skipped] for f, v in values.items()}
         every = sorted({c for its in checks.values() for c in its}, key=lambda check: check[:2])
         wholes = {
             formula: _wholes(value.node if purpose == "instances" else value.total)
@@ -94,23 +232,24 @@ class Evaluation:
         roots = [*trees.values(), *(check.nodes for check in every), *wholes.values()]
         plan = plan_of(tuple(chain(*roots)), self.scope.options.over_zero)
         results = plan.run(batch.block, self.launches.numbers(batch.rows))
-        for check in (check for check in every if check.kind == "recomputed"):
-            self.count(doubts.of_recomputed(check, results))
+        found = [_of_recomputed(check, results) for check in every if check.kind == "recomputed"]
         for formula, value in binding.values.items():
             if formula in trees or not value.usable:
-                self.count(doubts.of_facts(formula, value.facts, len(batch.rows)))
+                found += _of_basis(formula, value.basis, len(batch.rows))
         void = {}
         for formula, value in values.items():
             names, everywhere = binding.catalog, np.ones(len(batch.rows), bool)
-            nulls = [(why, everywhere) for why in sorted(value.facts.spoilt)]
+            nulls = [(why, everywhere) for why in sorted(value.basis.spoilt)]
             if not nulls:
-                self.count(doubts.of_divisions(formula, results.divisions_by_zero(trees[formula])))
+                found.append(of_divisions(formula, results.divisions_by_zero(trees[formula])))
                 nulls += _blanks(wholes[formula], results, batch.block, binding)
                 nulling = (check for check in checks[formula] if check.kind != "recomputed")
-                nulls += (doubts.failing(check, results, value.facts, names) for check in nulling)
-            self.count((doubts.of_spoilt(formula, why), int(rows.sum())) for why, rows in nulls)
+                nulls += (failing(check, results, value.basis, names) for check in nulling)
+            for why, rows in nulls:
+                self.nulls[formula, why] += int(rows.sum())
             if masks := [rows for _, rows in nulls if rows.any()]:
                 void[formula] = np.logical_or.reduce(masks)
+        self.add(found)
         return Outcome(results.values, void)
 
     def totals(self) -> Iterator[tuple[Batch, dict[Formula, np.ndarray]]]:
@@ -120,7 +259,7 @@ class Evaluation:
             outcome = self.run(batch, binding, trees)
             totals = {formula: outcome.of(formula, total)[0] for formula, (total,) in trees.items()}
             for formula, values in totals.items():
-                self.count(doubts.of_values(formula, binding, values))
+                self.add(of_values(formula, binding, values))
             yield batch, totals
 
     def columns(self) -> dict[Formula, np.ndarray]:
@@ -131,26 +270,21 @@ class Evaluation:
                 columns[formula][batch.rows] = values
         return columns
 
-    def count(self, found: Iterable[tuple[doubts.Doubt, int]]) -> None:
-        for doubt, count in found:
-            self._doubts[doubt] += count
+    def add(self, found: Iterable[Diagnostic]) -> None:
+        self._found = tallied([*self._found, *found])
 
     def diagnostics(self) -> list[Diagnostic]:
-        """A null result is no second warning, where the capture has one for its cause."""
-        found = [(doubt, count) for doubt, count in self._doubts.items() if count]
-        noted = self.scope.capture.diagnostics() if any(d.cause for d, _ in found) else ()
+        of_capture = self.scope.capture.diagnostics() if self.nulls.total() else ()
         # Any short dispatch has too many cycles, and the user can do nothing about that.
         told = {"impossible_clock", "block_reads_zero"}
-        told.update(each.code for each in noted if each.severity != "info")
-        return [
-            Diagnostic("spoilt_reading" if cause in told else code, source, message, count)
-            for (code, source, message, cause), count in found
-        ]
+        told.update(each.code for each in of_capture if each.severity != "info")
+        nulls = (of_spoilt(f, why, n, why.code in told) for (f, why), n in self.nulls.items())
+        return tallied([*self._found, *nulls])
 
     def report(self) -> None:
         journal, capture = self.scope.options.journal, self.scope.capture
         journal.announce(capture.diagnostics())
-        journal.note(capture, self.diagnostics())
+        journal.report(capture, self.diagnostics())
 
 
 @lru_cache(maxsize=1024)
@@ -172,7 +306,7 @@ def _viewed(node: Node) -> Node | None:
 
 def _blanks(
     wholes: Sequence[Node], results: Results, block: Block, binding: Binding
-) -> Iterator[tuple[Spoilt, doubts.Mask]]:
+) -> Iterator[tuple[Spoilt, Mask]]:
     """A counter that is blank on all instances was merely not collected in that dispatch."""
     for whole in wholes:
         rows, samples = np.isnan(results.values[whole][0]), _viewed(whole.operands[0])
@@ -182,17 +316,93 @@ def _blanks(
             yield Spoilt("missing_instances", f"{name} has no value for some instances"), rows
 
 
-def _inputs(scope: Scope, formulas: Sequence[Formula]) -> tuple[frozenset[str] | None, list[str]]:
-    """The counters that may serve, or None if any might, and the dispatch columns used."""
-    kinds: dict[Agent, int] = {agent: agent_id for agent_id, agent in scope.agents.items()}
-    names: set[str] = set()
+def _used(
+    scope: Scope, formulas: Sequence[Formula], choosing: bool
+) -> Iterator[tuple[Catalog, str]]:
+    """Each name that the formulas use, on each kind of GPU."""
+    kinds = {agent: agent_id for agent_id, agent in scope.read_agents().items() if not agent.is_cpu}
+    for agent_id in kinds.values() or [-1]:
+        catalog = scope.read_catalog(agent_id, choosing=choosing)
+        yield from ((catalog, name) for f in formulas for name in catalog.used_by(f.expression))
+
+
+def _has_choices(scope: Scope, formulas: Sequence[Formula]) -> bool:
     try:
-        for agent_id in [i for agent, i in kinds.items() if not agent.is_cpu] or [-1]:
-            catalog = scope.catalog(agent_id)
-            names.update(name for f in formulas for name in catalog.used_by(f.expression))
+        return any(
+            catalog.choice.has_alternatives(name) for catalog, name in _used(scope, formulas, False)
+        )
+    except ProfilerError:
+        return True
+
+
+def _may_be_outdated(binding: Binding) -> bool:
+    """Whether a formula lacks inputs where the capture may have those of an old, wrong one."""
+    catalog, lacking = binding.catalog, (f for f, v in binding.values.items() if v.basis.missing)
+    used = (
+        catalog.find(name) for formula in lacking for name in catalog.used_by(formula.expression)
+    )
+    return any(found and found.outdated for found in used)
+
+
+def _inputs(
+    scope: Scope, formulas: Sequence[Formula], choosing: bool
+) -> tuple[frozenset[str] | None, list[str]]:
+    """The counters that may serve, or None if any might, and the dispatch columns used."""
+    try:
+        names = {name for _, name in _used(scope, formulas, choosing)}
     except ProfilerError:  # Binding tells whether the formula at fault matters.
         return None, list(DISPATCH_COLUMNS)
     numbers = [name for name in DISPATCH_COLUMNS if name in names]
     names -= set(numbers)
     stored_reductions = {f"{name}_{how}" for name in names for how in REDUCTIONS}
     return None if any(map(accumulated, names)) else frozenset(names | stored_reductions), numbers
+
+
+def _of_basis(formula: Formula, basis: Basis, launches: int) -> Iterator[Diagnostic]:
+    found = partial(Diagnostic, source=formula.title, count=launches)
+    for name in sorted(basis.redefined):
+        needed = ", ".join(sorted(basis.missing)) or "its inputs"
+        message = f"the stored {name} is not of your definition, which needs {needed}"
+        yield found("stored_formula_differs", message=message)
+    if basis.missing:
+        return
+    for message, _ in sorted(basis.faults):
+        yield found("not_computable", message=message.removeprefix(f"{formula.title}: "))
+    if basis.faults or basis.spoilt:
+        return
+    if basis.estimated:
+        message = "the source holds only sums over instances, so each was estimated by the mean"
+        yield found("estimated_from_sums", message=message)
+    for assumption in sorted(basis.assumed):
+        yield found("estimated_by_formula", message=assumption)
+    if len(basis.passes) > 1:
+        yield found("cross_pass", message=f"its inputs come from {executions_of(basis)}")
+
+
+def of_spoilt(formula: Formula, why: Spoilt, count: int, is_told: bool = False) -> Diagnostic:
+    """A null result is no second warning, if the user `is_told` of its cause already."""
+    code = why.code if why.code == "negative_amount" else "not_computable"
+    message = f"it is null, since {why.reason}"
+    return Diagnostic("spoilt_reading" if is_told else code, formula.title, message, count)
+
+
+def of_divisions(formula: Formula, count: int) -> Diagnostic:
+    return Diagnostic("division_by_zero", formula.title, "its formula divided by zero", count)
+
+
+def _of_recomputed(check: Check, results: Results) -> Diagnostic:
+    wrong = contradicted(check, *(results.values[node][0] for node in check.nodes))
+    message = "the stored value is not what its raw counters give, so it was recomputed"
+    return Diagnostic("stored_value_differs", check.name, message, int(wrong.sum()))
+
+
+def of_values(formula: Formula, binding: Binding, values: Reals) -> Iterator[Diagnostic]:
+    """Only a defined metric is judged: a difference typed as a formula may well be negative."""
+    definition = binding.catalog.find(formula.name) if formula.name else None
+    if definition is None:
+        return
+    below = int(np.count_nonzero(is_negative(values)))
+    yield Diagnostic("negative_amount", formula.title, "a value is negative", below)
+    if definition.unit == "%" and not binding.values[formula].dimensions:
+        over = int(np.count_nonzero(values > _MOST_PERCENT))
+        yield Diagnostic("over_100_percent", formula.title, "a percentage is over 100", over)

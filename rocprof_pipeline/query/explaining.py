@@ -1,4 +1,4 @@
-"""How a metric is defined, what it was computed from, and what is doubtful about it."""
+"""How a metric is defined, what it was computed from, and its diagnostics."""
 
 from collections.abc import Iterator
 
@@ -10,9 +10,14 @@ from rocprof_pipeline.metrics.catalog import Catalog
 from rocprof_pipeline.metrics.names import BY_RULE
 from rocprof_pipeline.metrics.terms import split
 from rocprof_pipeline.metrics.values import Value
-from rocprof_pipeline.query import doubts
-from rocprof_pipeline.query.evaluation import Evaluation, plan_of
-from rocprof_pipeline.query.formulas import Binding, Formula
+from rocprof_pipeline.query.evaluation import (
+    Binding,
+    Evaluation,
+    Formula,
+    formulas_of,
+    of_values,
+    plan_of,
+)
 from rocprof_pipeline.query.launches import Batch
 from rocprof_pipeline.query.scope import Scope
 from rocprof_pipeline.query.selection import Selection
@@ -30,7 +35,8 @@ class Explanation(str):
         return str(self)
 
 
-def explain(selection: Selection, formula: Formula) -> Explanation:
+def explain(selection: Selection, metric: str) -> Explanation:
+    (formula,) = formulas_of([metric], {})
     example: list[str] = []
     catalog, found, launches, computed = None, [], 0, 0
     for scope in selection.scopes():
@@ -43,15 +49,15 @@ def explain(selection: Selection, formula: Formula) -> Explanation:
             catalog = catalog if example else binding.catalog
             if value.usable:
                 (results,) = outcome.of(formula, value.total)
-                evaluation.count(doubts.of_values(formula, binding, results))
+                evaluation.add(of_values(formula, binding, results))
                 has_value = ~np.isnan(results)
                 if not example or (has_value.any() and not computed):
                     row = int(has_value.argmax())
                     example = list(_worked(evaluation, batch, binding, row, results[row]))
                 computed += int(has_value.sum())
         found += [*evaluation.diagnostics(), *_of_capture(scope)]
-        selection.options.journal.note(scope.capture, evaluation.diagnostics())
-        catalog = catalog or scope.catalog(max(scope.agents, default=-1))
+        selection.options.journal.report(scope.capture, evaluation.diagnostics())
+        catalog = catalog or scope.read_catalog(max(scope.read_agents(), default=-1))
     if catalog is None:
         raise ProfilerError("The profile has no capture left after its filters.")
     if not example:
@@ -61,7 +67,7 @@ def explain(selection: Selection, formula: Formula) -> Explanation:
         _capped(list(_definitions(formula, catalog))),
         _capped(example),
         [f"It has a value for {computed:,} of {launches:,} launches."],
-        _capped([f"{each.severity}: {each}" for each in found]) or ["No doubts."],
+        _capped([f"{each.severity}: {each}" for each in found]) or ["No diagnostics."],
     ]
     return Explanation("\n\n".join("\n".join(lines) for lines in sections if lines))
 
@@ -78,10 +84,10 @@ def _why_not(selection: Selection, formula: Formula, catalog: Catalog) -> str:
 
 
 def _of_groups(selection: Selection, formula: Formula) -> list[Diagnostic]:
-    """What only grouping brings up, as earlier queries with `by` noted it."""
+    """What only grouping brings up, as earlier queries with `by` found it."""
     journal = selection.options.journal
-    noted = (each for owner in (None, *selection.captures) for each in journal.noted(owner))
-    return [each for each in noted if each.source == formula.title and each.code in _OF_GROUPS]
+    kept = (each for owner in (None, *selection.captures) for each in journal.kept(owner))
+    return [each for each in kept if each.source == formula.title and each.code in _OF_GROUPS]
 
 
 def _of_capture(scope: Scope) -> list[Diagnostic]:
@@ -114,7 +120,7 @@ def _worked(
     plan = plan_of(tuple(totals.values()), scope.options.over_zero)
     results = plan.run(batch.block.rows(one), evaluation.launches.numbers(batch.rows[one])).values
     launch = evaluation.launches.frame.row(int(batch.rows[row]), named=True)
-    simulated = " (simulated)" if scope.fact("simulated") else ""
+    simulated = " (simulated)" if scope.capture.description.simulated else ""
     kernel = f", {launch['kernel_name'][:80]}" if launch["kernel_name"] else ""
     yield f"Dispatch {launch['dispatch_id']}{kernel}, of {scope.capture.name}{simulated}:"
     for term, total in totals.items():
@@ -122,10 +128,10 @@ def _worked(
         stored = term.kind == "samples" and binding.catalog.text_of(label)
         note = f"   (summed over {tree.shown(term.dimensions)})" if term.dimensions else ""
         note += "   (as stored)" if stored else ""
-        if value.facts.estimated or value.facts.spoilt:
+        if value.basis.estimated or value.basis.spoilt:
             note += "   (the mean stands in)" if _is_mean_for_extreme(term, label) else ""
         yield f"  {label} = {_shown(results[total][0, 0])}{note}"
-    for name, number in sorted(value.facts.constants):
+    for name, number in sorted(value.basis.constants):
         yield f"  {name} = {number:,.15g}   (from the capture's agent)"
     yield f"  result = {_shown(result)}"
 

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from rocprof_pipeline.assembly.keys import Rows, among, rows_of
 from rocprof_pipeline.counters.layouts import Block, Layout, Span
 from rocprof_pipeline.metrics.collected import SpoiltInputs, in_pass
-from rocprof_pipeline.query.keys import Rows, among, rows_of
 from rocprof_pipeline.query.lazy import columns_of
 from rocprof_pipeline.query.scope import Scope, one_for_each_launch
 from rocprof_pipeline.query.spoilt import Causes, Inspection
@@ -57,15 +57,15 @@ class Launches:
         limit: int | None = None,
     ) -> None:
         self.scope, self._numbers = scope, numbers
-        self.joined = scope.fact("passes") > 1
+        self.joined = scope.capture.read_passes() > 1
         wanted = ["dispatch_key", *columns, *numbers, *columns_of(conditions)]
         wanted += ["launch_key", "pass_id", "timed"] if self.joined else []
-        frame = scope.dispatches(list(dict.fromkeys(wanted)))
+        frame = scope.read_dispatches(list(dict.fromkeys(wanted)))
         self._dispatches = frame if self.joined else frame.clear()
         frame = one_for_each_launch(frame) if self.joined else frame
         self.frame = (frame.filter(conditions) if conditions else frame)[:limit].rechunk()
         self._is_whole = not scope.filters and self.frame.height == frame.height
-        self._first_pass = scope.fact("timing_pass") if self.joined else 0
+        self._first_pass = scope.capture.description.timing_pass if self.joined else 0
         self._inspection: Inspection | None = None
 
     def batches(self, counters: frozenset[str] | None, only: Rows | None = None) -> Iterator[Batch]:
@@ -116,7 +116,7 @@ class Launches:
         if self.joined and columns:
             in_order = self.frame.select("launch_key")
             passes = {self._first_pass, *self._dispatches["pass_id"].unique()}
-            for pass_id in passes | {each.pass_id for each in self.scope.capture.layouts()}:
+            for pass_id in passes | {each.pass_id for each in self.scope.capture.read_layouts()}:
                 own = self._dispatches.filter(pass_id=pass_id).unique("launch_key")
                 own = in_order.join(own, on="launch_key", how="left", maintain_order="left")
                 for name in self._numbers:
@@ -124,7 +124,7 @@ class Launches:
         return columns
 
     def _uncounted(self, rows: Rows) -> Iterator[Batch]:
-        agents = self.scope.dispatches(["dispatch_key", "agent_id"])
+        agents = self.scope.read_dispatches(["dispatch_key", "agent_id"])
         keys = self.frame["dispatch_key"].gather(rows).to_numpy()
         agent_ids = (
             agents["agent_id"]
@@ -142,7 +142,7 @@ class Launches:
     ) -> Iterator[tuple[Block, Rows, Causes]]:
         """The samples of the sorted `keys`: where they are among those, and what is wrong."""
         inspection = self._inspection = self._inspection or Inspection(self.scope, counters)
-        for read in self.scope.capture.blocks(None if is_whole else keys, inspection.needed):
+        for read in self.scope.capture.read_blocks(None if is_whole else keys, inspection.needed):
             block, rows = among(read, keys)
             for part, causes in inspection.parts(block) if len(rows) else ():
                 yield (
@@ -168,7 +168,7 @@ class Launches:
         launches = self._dispatches["launch_key"].to_numpy()
         launch_rows = rows_of(self.frame["launch_key"].to_numpy(), launches)
         widths: dict[int, int] = defaultdict(int)
-        for each in self.scope.capture.layouts():
+        for each in self.scope.capture.read_layouts():
             widths[each.pass_id] = max(widths[each.pass_id], each.layout.width)
         rows = np.arange(self.frame.height) if only is None else only
         for window in np.array_split(rows, 1 + len(rows) * sum(widths.values()) // _WINDOW_VALUES):
@@ -212,12 +212,14 @@ def all_collected(scope: Scope, agent_id: int) -> PassLayouts:
     """Every input that any dispatch has on this kind of GPU, as if one launch had them all."""
 
     def kind(of: int) -> object:
-        agent = scope.agents.get(of)
+        agent = scope.read_agents().get(of)
         return agent and (agent.architecture, agent.properties.get("simd_count"))
 
-    joined = scope.fact("passes") > 1
-    passes: dict[int, dict[str, Span]] = {scope.fact("timing_pass") if joined else 0: {}}
-    for each in sorted(scope.capture.layouts(), key=lambda each: each.pass_id):
+    joined = scope.capture.read_passes() > 1
+    passes: dict[int, dict[str, Span]] = {
+        scope.capture.description.timing_pass if joined else 0: {}
+    }
+    for each in sorted(scope.capture.read_layouts(), key=lambda each: each.pass_id):
         if kind(each.agent_id) == kind(agent_id):
             spans = passes.setdefault(each.pass_id if joined else 0, {})
             for span in each.layout.spans:

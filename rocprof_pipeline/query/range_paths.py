@@ -9,7 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from rocprof_pipeline.assembly.ranges import NESTED_BY, NO_RANGE, Rows, Tree
+from rocprof_pipeline.assembly.keys import Rows
+from rocprof_pipeline.assembly.ranges import NESTED_BY, NO_RANGE, Tree
 from rocprof_pipeline.query.lazy import lazy_frame
 
 _ID_BITS = 44

@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from rocprof_pipeline.assembly.keys import among
 from rocprof_pipeline.counters.layouts import Span
 from rocprof_pipeline.metrics.tree import samples
-from rocprof_pipeline.query.keys import among
 from rocprof_pipeline.query.lazy import Request, about, columns_of
 from rocprof_pipeline.query.scope import Scope
-from rocprof_pipeline.tables.schemas import DIMENSIONS
+from rocprof_pipeline.tables.declarations import DIMENSIONS
 
 VALUE_SCHEMA: dict[str, pl.DataType] = {
     **dict.fromkeys(DIMENSIONS, pl.Int64()),
@@ -29,14 +29,18 @@ def sample_frames(scope: Scope, request: Request) -> Iterator[pl.DataFrame]:
     keys = ("capture_id", "dispatch_key", "dispatch_id")
     conditions = about(request.conditions, keys)
     wanted = [name for name in keys if name in (*request.columns, *columns_of(conditions))]
-    dispatches = scope.dispatches(list(dict.fromkeys(["dispatch_key", *wanted])))
+    dispatches = scope.read_dispatches(list(dict.fromkeys(["dispatch_key", *wanted])))
     dispatches = dispatches.filter(conditions) if conditions else dispatches
     chosen = dispatches["dispatch_key"].to_numpy()
     counters = None
     if about(request.conditions, ["counter"]):
-        collected = {span.counter for each in scope.capture.layouts() for span in each.layout.spans}
+        collected = {
+            span.counter for each in scope.capture.read_layouts() for span in each.layout.spans
+        }
         counters = frozenset(names_passing("counter", list(collected), request.conditions))
-    for block in scope.capture.blocks(chosen if conditions or scope.filters else None, counters):
+    for block in scope.capture.read_blocks(
+        chosen if conditions or scope.filters else None, counters
+    ):
         block, rows = among(block if counters is None else block.only(counters), chosen)
         parts = [_part(span) for span in block.layout.spans]
         if parts and len(rows):

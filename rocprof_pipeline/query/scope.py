@@ -11,15 +11,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rocprof_pipeline.assembly.capture import Capture
+from rocprof_pipeline.assembly.keys import rows_of
 from rocprof_pipeline.assembly.ranges import NESTED_BY
 from rocprof_pipeline.metrics.definition import Definition
 from rocprof_pipeline.metrics.definitions import Definitions, installed_folder
 from rocprof_pipeline.query.journal import Journal
-from rocprof_pipeline.query.keys import rows_of
 from rocprof_pipeline.query.lazy import about, columns_of
 from rocprof_pipeline.query.range_paths import range_paths
 from rocprof_pipeline.tables.agents import Agent
-from rocprof_pipeline.tables.diagnostics import Diagnostic
+from rocprof_pipeline.tables.declarations import TABLES
 from rocprof_pipeline.tables.frames import frame_schema
 
 if TYPE_CHECKING:
@@ -37,7 +37,6 @@ DISPATCH_SCHEMA = pl.Schema(
     }
 )
 _TELL_PASSES_APART = {"pass_id", "timed", "process_key", "pid", "dispatch_key"}
-_EVENTS = ("api_calls", "memory_copies", "ranges", "processes")
 
 _StoredDefinitions = tuple[tuple[str, str, str, str], ...]
 
@@ -46,10 +45,9 @@ _StoredDefinitions = tuple[tuple[str, str, str, str], ...]
 class Options:
     """What all captures of a profile share."""
 
-    journal: Journal = field(default_factory=lambda: Journal(strict=False))
+    journal: Journal = field(default_factory=Journal)
     definitions: tuple[Definitions, ...] = ()
     over_zero: float = math.nan
-    audits: dict[Capture, list[Diagnostic]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,54 +61,58 @@ class Scope:
         if not conditions:
             return self
         decided = list(about(conditions, CAPTURE_COLUMNS))
-        if decided and self._facts(columns_of(decided)).filter(decided).is_empty():
+        if decided and self._described(columns_of(decided)).filter(decided).is_empty():
             return None
-        for condition in about(conditions, ["architecture"]):
-            listed = self.fact("architectures") or []
-            met = pl.DataFrame({"architecture": listed}, {"architecture": pl.String})
-            met = met.filter(condition)
-            if listed and met.is_empty():
+        listed = (
+            self.capture.description.architectures if about(conditions, ["architecture"]) else ()
+        )
+        for condition in about(conditions, ["architecture"]) if listed else ():
+            met = pl.DataFrame({"architecture": listed}).filter(condition)
+            if met.is_empty():
                 return None
-            if listed and met.height == len(listed) and self.fact("processes") == 1:
+            if met.height == len(listed) and self.capture.description.processes == 1:
                 decided.append(condition)
         undecided = (c for c in conditions if not any(c is other for other in decided))
         return replace(self, filters=(*self.filters, *undecided))
 
-    def fact(self, column: str) -> Any:
-        """A value of the capture's row in `captures`."""
-        return self._facts([column]).row(0)[0]
-
-    def _facts(self, columns: Sequence[str]) -> pl.DataFrame:
+    def _described(self, columns: Sequence[str]) -> pl.DataFrame:
         stated = [name for name in columns if name != "capture_id"]
-        row = self.capture.table("captures", stated).get_columns() if stated else []
+        row = self.capture.read("captures", stated).get_columns() if stated else []
         if "capture_id" in columns:
-            row.append(pl.Series("capture_id", [self.capture.capture_id()]))
+            row.append(pl.Series("capture_id", [self.capture.read_id()]))
         return pl.DataFrame(row)
 
     def labelled(self, frame: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
         """`frame` with those of the capture's own columns that are among `columns`."""
         wanted = [name for name in CAPTURE_COLUMNS if name in columns and name not in frame.columns]
-        facts = self._facts(wanted) if wanted else ()
-        return frame.hstack([fact.new_from_index(0, frame.height) for fact in facts])
+        row = self._described(wanted) if wanted else ()
+        return frame.hstack([value.new_from_index(0, frame.height) for value in row])
 
-    def batches(self, table: str, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+    def read_batches(self, table: str, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         """At least `columns` of the rows that pass the filters."""
         if table == "dispatches":
-            yield from self._dispatch_batches(columns, self.dispatch_keys)
+            yield from self._dispatch_batches(columns, self._kept_keys)
             return
-        schema = frame_schema(table).names()
-        filters = about(self.filters, schema) if table in _EVENTS else ()
+        owner, schema = TABLES[table].owner, frame_schema(table).names()
+        filters = about(self.filters, schema) if owner == "process" else ()
+        if owner == "dispatch" and self.filters:
+            filters = (pl.col("dispatch_key").is_in(pl.Series(self._kept_keys).implode()),)
         needed = dict.fromkeys([*columns, *columns_of(filters)])
         stated = [name for name in needed if name != "capture_id"] or schema[1:2]
-        for frame in (
-            [self.capture.table(table, stated)] if filters else self.capture.batches(table, stated)
-        ):
+        # A condition may compare a row with all others, as with a mean.
+        is_whole = filters and owner == "process"
+        frames = (
+            [self.capture.read(table, stated)]
+            if is_whole
+            else self.capture.read_batches(table, stated)
+        )
+        for frame in frames:
             labelled = self.labelled(frame, list(needed))
             yield labelled.filter(filters) if filters else labelled
 
-    def dispatches(self, columns: Sequence[str]) -> pl.DataFrame:
+    def read_dispatches(self, columns: Sequence[str]) -> pl.DataFrame:
         """Those that pass the filters, by `dispatch_key`, with any columns of DISPATCH_SCHEMA."""
-        return self._dispatches(columns, self.dispatch_keys)
+        return self._dispatches(columns, self._kept_keys)
 
     def _dispatches(self, columns: Sequence[str], keys: NDArray[np.int64] | None) -> pl.DataFrame:
         schema = {name: DISPATCH_SCHEMA[name] for name in columns}
@@ -126,12 +128,12 @@ class Scope:
         if keys is not None or not stated:
             stated.append("dispatch_key")
         kernels = (
-            self.capture.table("kernels", [*joins, "kernel_key"])
+            self.capture.read("kernels", [*joins, "kernel_key"])
             if "short_name" in columns
             else None
         )
         done = 0
-        for frame in self.capture.batches("dispatches", list(dict.fromkeys(stated))):
+        for frame in self.capture.read_batches("dispatches", list(dict.fromkeys(stated))):
             if kernels is not None:
                 frame = frame.join(kernels, on="kernel_key", how="left", maintain_order="left")
             if "range_path" in columns:
@@ -145,20 +147,20 @@ class Scope:
     def _range_paths(self) -> pl.Series:
         """Markers are often traced in one pass only, so a launch's passes share their range."""
         keys = ["process_key", "correlation_id"]
-        table = self.capture.table
+        table = self.capture.read
         dispatches = table("dispatches", ["dispatch_key", "launch_key", *keys])
         ranges = table("ranges", [*NESTED_BY, "kind"])
         if ranges.is_empty():
             return pl.Series("range_path", dtype=pl.String).clear(dispatches.height)
         calls = table("api_calls", [*keys, "thread_id", "start_ns"])
         paths = range_paths(dispatches.lazy(), calls.lazy(), ranges.lazy()).collect()["range_path"]
-        if self.fact("passes") == 1:
+        if self.capture.read_passes() == 1:
             return paths
         shared = pl.col("range_path").fill_null(pl.col("range_path").max().over("launch_key"))
         return dispatches.hstack([paths]).select(shared).to_series()
 
     @cached_property
-    def dispatch_keys(self) -> NDArray[np.int64] | None:
+    def _kept_keys(self) -> NDArray[np.int64] | None:
         """Those that pass the filters; None for all.
 
         A launch is judged in the pass that times it, and kept or dropped in all. Only a condition
@@ -168,7 +170,7 @@ class Scope:
             return None
         columns = ["dispatch_key", "launch_key", "timed", "pass_id", *columns_of(self.filters)]
         frame = self._dispatches(list(dict.fromkeys(columns)), None)
-        several_passes = self.fact("passes") > 1
+        several_passes = self.capture.read_passes() > 1
         for condition in self.filters:
             if several_passes and not _TELL_PASSES_APART & set(columns_of([condition])):
                 launches = one_for_each_launch(frame).filter(condition)["launch_key"]
@@ -176,21 +178,25 @@ class Scope:
             frame = frame.filter(condition)
         return frame["dispatch_key"].to_numpy()
 
-    @cached_property
-    def agents(self) -> dict[int, Agent]:
-        return self.capture.agents()
+    def read_agents(self) -> dict[int, Agent]:
+        return self._agents
 
-    def catalog(self, agent_id: int) -> "Catalog":
-        agent = self.agents.get(agent_id, Agent(None))
+    @cached_property
+    def _agents(self) -> dict[int, Agent]:
+        return self.capture.read_agents()
+
+    def read_catalog(self, agent_id: int, *, choosing: bool = True) -> "Catalog":
+        """`choosing` among a metric's formulas by what was collected takes reading all samples."""
+        agent = self._agents.get(agent_id, Agent(None))
         stored = self._definitions.get(agent.architecture, ())
-        collected = self._collected.get(agent.architecture, frozenset())
+        collected = (self._collected if choosing else {}).get(agent.architecture, frozenset())
         return _catalog(agent, self.options.definitions, stored, collected, installed_folder())
 
     @cached_property
     def _collected(self) -> dict[str | None, frozenset[str]]:
         found: dict[str | None, frozenset[str]] = {}
-        for each in self.capture.layouts():
-            architecture = self.agents.get(each.agent_id, Agent(None)).architecture
+        for each in self.capture.read_layouts():
+            architecture = self._agents.get(each.agent_id, Agent(None)).architecture
             names = frozenset(span.counter for span in each.layout.spans)
             found[architecture] = names.union(found.get(architecture, ()))
         return found
@@ -200,8 +206,8 @@ class Scope:
         """By architecture, since rocpd files a definition under just one of the GPUs."""
         columns = ["agent_id", "counter", "formula", "block", "description"]
         found: dict[str | None, dict[Any, None]] = {}
-        for agent_id, *row in self.capture.table("definitions", columns).iter_rows():
-            agents = [self.agents[agent_id]] if agent_id in self.agents else self.agents.values()
+        for agent_id, *row in self.capture.read("definitions", columns).iter_rows():
+            agents = [self._agents[agent_id]] if agent_id in self._agents else self._agents.values()
             for agent in agents:
                 found.setdefault(agent.architecture, {})[tuple(row)] = None
         return {architecture: tuple(rows) for architecture, rows in found.items()}

@@ -2,27 +2,26 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from rocprof_pipeline.assembly.capture import Capture
-from rocprof_pipeline.assembly.counters import counters_table
+from rocprof_pipeline.assembly.capture import Capture, diagnostics_frame
 from rocprof_pipeline.kernels.threads import refuse_fork
 from rocprof_pipeline.query.lazy import Request, about, columns_of, conjuncts, lazy_frame
 from rocprof_pipeline.query.samples import sample_frames
 from rocprof_pipeline.query.scope import CAPTURE_COLUMNS, DISPATCH_SCHEMA, Options, Scope
+from rocprof_pipeline.tables.declarations import TABLES
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import ProfilerError, nearest
 from rocprof_pipeline.tables.frames import frame_schema
 
 if TYPE_CHECKING:
-    from rocprof_pipeline.query.evaluation import Evaluation
-    from rocprof_pipeline.query.formulas import Formula
+    from rocprof_pipeline.query.evaluation import Evaluation, Formula
+
+By = str | Sequence[str]
 
 _PRUNING = (*CAPTURE_COLUMNS, "architecture")
-# What is traced apart, so that each sort of record can come from a pass of its own.
-_TRACED_BY = {"api_calls": "domain", "ranges": "kind", "memory_copies": None}
 _AUDITED = ("stored_value_differs", "over_100_percent", "negative_amount")
 
 
@@ -36,6 +35,12 @@ class Selection:
     everything: Sequence[Capture] = ()
     _scopes: dict[Capture, Scope | None] = field(default_factory=dict, init=False)
     _computable: set["Formula"] = field(default_factory=set, init=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Selection, (self.captures, self.options, self.filters, self.everything)
+
+    def unfiltered(self) -> "Selection":
+        return replace(self, filters=())
 
     def filtered(self, predicates: Iterable[pl.Expr]) -> "Selection":
         refuse_fork()
@@ -70,14 +75,19 @@ class Selection:
             if scope and scope.narrowed(conditions):
                 capture.verify()
                 if self.options.journal.strict:
-                    self.options.journal.announce(self._of_source(capture, audit=True))
+                    self.options.journal.announce(self._read_diagnostics(capture, audit=True))
                 yield scope
+
+    @property
+    def scope(self) -> Scope:
+        """Of a selection of one capture, such as `parts` gives."""
+        return next(self.scopes())
 
     def _by_id(self, conditions: Sequence[pl.Expr]) -> Sequence[Capture]:
         """Judges all IDs at once, which keeps a query of one capture quick in a large lake."""
         if not (on_id := about(conditions, ["capture_id"])):
             return self.captures
-        ids = pl.Series("capture_id", [each.capture_id() for each in self.captures], pl.String)
+        ids = pl.Series("capture_id", [each.read_id() for each in self.captures], pl.String)
         rows = ids.to_frame().with_row_index().filter(on_id)["index"]
         return [self.captures[row] for row in rows]
 
@@ -99,36 +109,38 @@ class Selection:
 
     def diagnostics(self, audit: bool = True) -> pl.LazyFrame:
         """Without `audit`, stored metrics are not recomputed, and so numba is not loaded."""
-        schema = frame_schema("diagnostics")
-
-        def frame_of(found: Iterable[Diagnostic]) -> pl.DataFrame:
-            rows = [(None, d.code, d.severity, d.source, d.count, d.message) for d in found]
-            return pl.DataFrame(rows, schema, orient="row")
+        schema, journal = frame_schema("diagnostics"), self.options.journal
 
         def produce(request: Request) -> Iterator[pl.DataFrame]:
-            yield frame_of(self.options.journal.noted(None))
+            yield diagnostics_frame(journal.kept(None), schema.names())
             for scope in self.scopes(about(request.conditions, _PRUNING)):
-                noted = self.options.journal.noted(scope.capture)
-                both = [*noted, *self._of_source(scope.capture, audit)]
-                if found := {each.subject: each for each in both}.values():
-                    yield scope.labelled(frame_of(found).drop("capture_id"), request.columns)
+                own = self._read_diagnostics(scope.capture, audit)
+                both = {each.subject: each for each in (*journal.kept(scope.capture), *own)}
+                if both:
+                    frame = diagnostics_frame(both.values(), schema.names()[1:])
+                    yield scope.labelled(frame, request.columns)
 
         return lazy_frame(schema, produce)
 
-    def _of_source(self, capture: Capture, audit: bool) -> list[Diagnostic]:
-        found = capture.diagnostics(complete=True)
-        if audit and capture not in self.options.audits:
-            self.options.audits[capture] = _audit(Scope(capture, self.options))
-        return [*found, *self.options.audits.get(capture, ())]
+    def _read_diagnostics(self, capture: Capture, audit: bool) -> list[Diagnostic]:
+        journal, found = self.options.journal, capture.read_diagnostics()
+        if audit and capture not in journal.audited:
+            journal.keep(capture, _audit(Scope(capture, self.options)))
+            journal.audited.add(capture)
+        return [*found, *(each for each in journal.kept(capture) if each.code in _AUDITED)]
+
+    def report(self, diagnostic: Diagnostic) -> None:
+        owner = self.captures[0] if len(self.captures) == 1 else None
+        self.options.journal.report(owner, [diagnostic])
 
     def confirm(self, evaluation: "Evaluation") -> None:
-        """After a capture is evaluated: refuse what cannot be had, and report the doubts."""
+        """After a capture is evaluated: refuse what cannot be had, and report the rest."""
         self._computable.update(evaluation.computed)
         self.require(evaluation.formulas)
         evaluation.report()
 
     def require(self, formulas: Iterable["Formula"]) -> None:
-        from rocprof_pipeline.query.formulas import require
+        from rocprof_pipeline.query.evaluation import require
 
         for formula in formulas:
             if formula not in self._computable:
@@ -147,33 +159,48 @@ def require_columns(names: Iterable[str]) -> None:
             raise ProfilerError(f"Dispatches have no column {name}.{advice}")
 
 
+def keys_of(by: By, table: str | None = None, *, allow_none: bool = False) -> list[str]:
+    """`by` as a list of columns of `table`, or of what dispatches can be grouped by."""
+    keys: list[Any] = list(by) if isinstance(by, Iterable) and not isinstance(by, str) else [by]
+    if not allow_none and (by is None or not keys):
+        raise ProfilerError("by= needs at least one column.")
+    if table is None:
+        require_columns(keys)
+    for key in keys if table else ():
+        if key not in (known := frame_schema(str(table)).names()):
+            raise ProfilerError(f"{table} has no column {key}.{nearest(str(key), known)}")
+    return list(dict.fromkeys(keys))
+
+
 def _frames(scope: Scope, table: str, request: Request) -> Iterable[pl.DataFrame]:
     if table == "samples":
         return sample_frames(scope, request)
-    if table == "counters":
-        return [scope.labelled(counters_table(scope.capture), request.columns)]
-    if table in _TRACED_BY and "timed" in request.columns:
+    if (
+        TABLES[table].owner == "process"
+        and TABLES[table].recorded_by
+        and "timed" in request.columns
+    ):
         return _traced_frames(scope, table, request.columns)
-    return scope.batches(table, request.columns)
+    return scope.read_batches(table, request.columns)
 
 
 def _traced_frames(scope: Scope, table: str, columns: Sequence[str]) -> Iterable[pl.DataFrame]:
     """Records that the timing pass lacks are `timed` in the first pass that has them."""
-    if scope.capture.table("processes", ["timed"])["timed"].all():
-        return scope.batches(table, columns)
-    keys = list(filter(None, [_TRACED_BY[table], "pass_id"]))
-    seen = [frame.unique() for frame in scope.capture.batches(table, [*keys, "timed"])]
+    if scope.capture.read("processes", ["timed"])["timed"].all():
+        return scope.read_batches(table, columns)
+    keys = [*TABLES[table].traced_by, "pass_id"]
+    seen = [frame.unique() for frame in scope.capture.read_batches(table, [*keys, "timed"])]
     if not seen:
         return ()
     in_order = pl.concat(seen).sort(~pl.col("timed"), "pass_id")
-    chosen = in_order.unique(keys[0], keep="first") if len(keys) > 1 else in_order.head(1)
+    chosen = in_order.unique(keys[:-1], keep="first") if len(keys) > 1 else in_order.head(1)
     return (
         frame.drop("timed")
         .join(
             chosen.select(*keys, timed=True), keys, "left", nulls_equal=True, maintain_order="left"
         )
         .with_columns(pl.col("timed").fill_null(False))
-        for frame in scope.batches(table, list(dict.fromkeys([*columns, *keys])))
+        for frame in scope.read_batches(table, list(dict.fromkeys([*columns, *keys])))
     )
 
 
@@ -181,15 +208,14 @@ def _audit(scope: Scope) -> list[Diagnostic]:
     """What is wrong with the metrics that the profiler stored."""
     stored = {
         span.counter
-        for each in scope.capture.layouts()
+        for each in scope.capture.read_layouts()
         for span in each.layout.spans
-        if scope.catalog(each.agent_id).text_of(span.counter)
+        if scope.read_catalog(each.agent_id, choosing=False).text_of(span.counter)
     }
     if not stored:
         return []
     from rocprof_pipeline.metrics.syntax import Expression
-    from rocprof_pipeline.query.evaluation import Evaluation
-    from rocprof_pipeline.query.formulas import Formula
+    from rocprof_pipeline.query.evaluation import Evaluation, Formula
 
     formulas = tuple(Formula(name, name, Expression("name", name)) for name in sorted(stored))
     evaluation = Evaluation(scope, formulas, [])

@@ -11,40 +11,34 @@ import polars as pl
 
 from rocprof_pipeline.counters.layouts import Block
 from rocprof_pipeline.readers.files import SourceFile
+from rocprof_pipeline.tables.declarations import PROCESS_COLUMNS, TABLES, Table
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.frames import frame_schema
 
 # The `agent_id` of rows and blocks whose source does not name an agent.
 NO_AGENT = -1
 
-_ADDED_BY_ASSEMBLY = {
-    *("capture_id", "process_key", "host", "pid", "rank", "pass_id", "timed", "duration_ns"),
-    *("dispatch_key", "launch_key", "kernel_key", "architecture", "short_name", "path", "depth"),
-}
+_COMPUTED = {"capture_id", "dispatch_key", "kernel_key", "duration_ns"}
+_COMPUTED |= {column.name for column in PROCESS_COLUMNS}
 
 
-def _stated(table: str, *added: str, without: str = "") -> pl.Schema:
-    left_out = {*_ADDED_BY_ASSEMBLY, without}
-    kept = {name: kind for name, kind in frame_schema(table).items() if name not in left_out}
-    return pl.Schema({**dict.fromkeys(added, pl.Int64()), **kept})
+def _stated(table: Table) -> pl.Schema:
+    """In place of a key, a reader gives the source's own ID."""
+    schema, left_out = frame_schema(table.name), {*_COMPUTED, *table.computed}
+    ids = ["kernel_id"] * ("kernel_key" in schema)
+    ids += ["replay", "dispatch_id"] * (table.owner == "dispatch")
+    kept = {name: kind for name, kind in schema.items() if name not in left_out}
+    return pl.Schema({**{name: pl.Int64() for name in ids if name not in kept}, **kept})
 
 
 # The columns that a reader may give. It leaves out those that its source lacks. IDs need only be
 # consistent within one `Process`.
-STATED: dict[str, pl.Schema] = {
-    "agents": _stated("agents"),
-    "kernels": _stated("kernels", "kernel_id"),
-    "dispatches": _stated("dispatches", "kernel_id", "replay", without="kernel_name"),
-    "definitions": _stated("definitions"),
-    "api_calls": _stated("api_calls"),
-    "memory_copies": _stated("memory_copies"),
-    "ranges": _stated("ranges"),
-}
+STATED = {name: _stated(table) for name, table in TABLES.items()}
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Some rows of one of the `STATED` tables."""
+    """Some rows of a table, with columns of `STATED`."""
 
     table: str
     frame: pl.DataFrame
@@ -85,6 +79,10 @@ class Process:
     `guid` is the profiler's name for the process, in lower case with hyphens. `started_s` is when
     its command began, in seconds by a calendar clock. `likely_rank` is a number that is its rank
     if other processes began with it, and else may only count the user's runs.
+
+    One that `adds` has only further tables of a process that another format states, and is joined
+    to that by its GUID, its ID, its times and where it lies. Its `dispatch_id`s are that process's,
+    and its agents are matched by `node_id`. If there is none to join, it stands alone.
     """
 
     files: list[SourceFile]
@@ -107,6 +105,7 @@ class Process:
     started_s: int | None = None
     pass_id: int | None = None
     run: str | None = None
+    adds: bool = False
     simulated: bool = False
     merged: bool = False  # One dispatch holds readings of several executions.
     # Whether the `dimensions` of its spans rest on the order of values that have no instance IDs.
@@ -119,10 +118,10 @@ class Format:
 
     `processes` gets all the recognised files of one folder. A file that yields no process gets a
     diagnostic instead, so that one bad file costs only itself. Of several forms of one run, the
-    one with the highest `richness` is read. Formats are asked in that order too.
+    one with the highest `precedence` is read. Formats are asked in that order too.
     """
 
     name: str
     recognise: Callable[[SourceFile], bool]
     processes: Callable[[list[SourceFile]], Iterable[Process | Diagnostic]]
-    richness: int = 0
+    precedence: int = 0

@@ -23,10 +23,10 @@ PROFILER_NAME = re.compile(
 
 @cache
 def formats() -> list[Format]:
-    """The `FORMAT` of each module under `formats/`, richest first."""
+    """The `FORMAT` of each module under `formats/`, by their precedence."""
     modules = pkgutil.iter_modules(format_modules.__path__, f"{format_modules.__name__}.")
     found = [importlib.import_module(module.name).FORMAT for module in modules]
-    return sorted(found, key=lambda format: -format.richness)
+    return sorted(found, key=lambda format: -format.precedence)
 
 
 def processes_in(files: list[SourceFile]) -> Iterator[Process | Diagnostic]:

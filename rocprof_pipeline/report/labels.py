@@ -9,7 +9,7 @@ from itertools import dropwhile, zip_longest
 
 import polars as pl
 
-from rocprof_pipeline.assembly.kernels import short_name
+from rocprof_pipeline.assembly.dispatches import short_name
 
 LABEL_LENGTH = 60
 

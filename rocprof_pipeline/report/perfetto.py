@@ -1,41 +1,38 @@
 """Timelines in the JSON trace format that Perfetto opens."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import BinaryIO
+import os
+from collections.abc import Iterator
 
 import polars as pl
 
-from rocprof_pipeline.analysis.busy import intervals
+from rocprof_pipeline.analysis.answers import has_times, intervals
+from rocprof_pipeline.query.selection import Selection
+from rocprof_pipeline.readers.scratch import written
+from rocprof_pipeline.tables.declarations import TABLES
+from rocprof_pipeline.tables.errors import ProfilerError
+from rocprof_pipeline.tables.status import Status
 
+_DRAWN = ("dispatches", "api_calls", "memory_copies", "ranges")
 _BYTES_A_WRITE = 1 << 23
 _BYTES_BESIDE_NAME = 120
 
 
-@dataclass(frozen=True)
-class Timeline:
-    """The tables of one capture. `title` comes before the name of each of its processes."""
-
-    title: str
-    agents: pl.LazyFrame
-    dispatches: pl.LazyFrame
-    api_calls: pl.LazyFrame
-    memory_copies: pl.LazyFrame
-    ranges: pl.LazyFrame
-
-
-def write_trace(timelines: Iterable[Timeline], file: BinaryIO) -> None:
+def write_trace(selection: Selection, path: str | os.PathLike[str]) -> None:
     """Each host's times start at 0, since the clocks of two hosts share no origin."""
-    file.write(b'{"displayTimeUnit":"ns","traceEvents":[')
-    separator, first_id = b"\n", 1
-    for timeline in timelines:
-        slices = _numbered(_slices(timeline), first_id)
-        first_id += slices["tid"].n_unique() + slices["pid"].n_unique()
-        for events in _events(slices, timeline.title):
-            for batch in _batches(events):
-                file.write(separator + batch.write_json()[1:-1].encode())
-                separator = b",\n"
-    file.write(b"\n]}\n")
+    if not any(has_times(selection.unfiltered(), table) for table in _DRAWN):
+        raise ProfilerError(TABLES["dispatches"].how_to_record, Status.NOT_AVAILABLE)
+    parts, separator, first_id = list(selection.parts()), b"\n", 1
+    with written(path) as file:
+        file.write(b'{"displayTimeUnit":"ns","traceEvents":[')
+        for part in parts:
+            about = part.scope.capture.description
+            slices = _numbered(_slices(part), first_id)
+            first_id += slices["tid"].n_unique() + slices["pid"].n_unique()
+            for events in _events(slices, about.name if len(parts) > 1 or about.simulated else ""):
+                for batch in _batches(events):
+                    file.write(separator + batch.write_json()[1:-1].encode())
+                    separator = b",\n"
+        file.write(b"\n]}\n")
 
 
 def _batches(events: pl.DataFrame) -> Iterator[pl.DataFrame]:
@@ -47,7 +44,7 @@ def _batches(events: pl.DataFrame) -> Iterator[pl.DataFrame]:
         start += length
 
 
-def _slices(timeline: Timeline) -> pl.DataFrame:
+def _slices(capture: Selection) -> pl.DataFrame:
     """Everything that has a time, with the name of its track."""
     from rocprof_pipeline.kernels.lanes import lanes
 
@@ -60,19 +57,19 @@ def _slices(timeline: Timeline) -> pl.DataFrame:
         )
 
     # A join would copy the kernel's name for each launch.
-    gpus = dict(timeline.agents.select("agent_id", "gpu_index").collect().iter_rows())
+    gpus = dict(capture.table("agents").select("agent_id", "gpu_index").collect().iter_rows())
     index = pl.col("agent_id").replace_strict(gpus, default=None, return_dtype=pl.Int64)
-    dispatches = timeline.dispatches.with_columns(gpu_index=index)
+    dispatches = capture.table("dispatches").with_columns(gpu_index=index)
     gpu = pl.coalesce(pl.format("GPU {}", "gpu_index"), pl.format("Agent {}", "agent_id"))
     queue = pl.concat_str(gpu, pl.format(", queue {}", "queue_id"), ignore_nulls=True)
     thread = pl.format("Thread {}", "thread_id").fill_null("Thread")
     host = [
-        part(timeline.ranges, "range", "name", thread + ", ranges"),
-        part(timeline.api_calls, "api", "function", thread + ", API"),
+        part(capture.table("ranges"), "range", "name", thread + ", ranges"),
+        part(capture.table("api_calls"), "api", "function", thread + ", API"),
     ]
     device = [
         part(dispatches, "kernel", "kernel_name", queue),
-        part(timeline.memory_copies, "copy", "direction", pl.lit("Copies")),
+        part(capture.table("memory_copies"), "copy", "direction", pl.lit("Copies")),
     ]
     placed = []
     for parts, nest in ((host, True), (device, False)):

@@ -5,8 +5,8 @@ from typing import Any
 
 import polars as pl
 
-from rocprof_pipeline.analysis.bottlenecks import RATES
 from rocprof_pipeline.analysis.peaks import OPERATIONS
+from rocprof_pipeline.analysis.verdicts import RATES
 from rocprof_pipeline.report.charts import GREY, WIDTH, alt, full_name, layered
 
 LEVEL_NAMES = {"l1": "L1", "l2": "L2", "beyond_l2": "beyond L2"}

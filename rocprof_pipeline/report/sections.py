@@ -20,8 +20,7 @@ class Section:
         """The table as text, with times in their units and without columns that are all null."""
         return pl.DataFrame(
             pl.Series(
-                _heading(series.name),
-                [_text(series.name, value) for value in series.to_list()],
+                _heading(series.name), [_text(series.name, value) for value in series.to_list()]
             )
             for series in self.table
             if series.count()
@@ -32,12 +31,8 @@ class Section:
         return [series.dtype.is_numeric() for series in self.table if series.count()]
 
     def lines(self) -> list[str]:
-        columns = []
-        for series, is_number in zip(self._readable(), self._is_number(), strict=True):
-            cells = [series.name, *(cell.replace("\n", "\\n") for cell in series)]
-            pad, width = str.rjust if is_number else str.ljust, max(map(len, cells))
-            columns.append([pad(cell, width) for cell in cells])
-        rows = ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+        table = self._readable().select(pl.all().str.replace_all("\n", "\\n", literal=True))
+        rows = aligned(table, self._is_number()) if table.width else []
         return [self.title, *(f"  {line}" for line in (*rows, *self.notes))]
 
     def html(self) -> str:
@@ -53,6 +48,20 @@ class Section:
         notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
         body = f"<table>{''.join(rows)}</table>" if table.height else ""
         return f"<h3>{escape(self.title)}</h3>{body}{notes}"
+
+
+def aligned(cells: pl.DataFrame, on_right: Sequence[bool], ruled: bool = False) -> list[str]:
+    """The lines of a table of text, with its heading first."""
+    columns = []
+    for column, is_right in zip(cells, on_right, strict=True):
+        width = max([len(column.name), *column.str.len_chars().top_k(1)])
+        texts = pl.Series([column.name, *["-" * width] * ruled]).append(column)
+        columns.append(texts.str.pad_start(width) if is_right else texts.str.pad_end(width))
+    return (
+        pl.select(pl.concat_str(columns, separator="  ").str.strip_chars_end())
+        .to_series()
+        .to_list()
+    )
 
 
 def ranking(title: str, table: pl.DataFrame, top: int, notes: Sequence[str] = ()) -> Section:

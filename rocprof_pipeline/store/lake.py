@@ -143,7 +143,7 @@ class Lake:
         """The manifest goes last, since it keeps other writers away from the files."""
         with self.drafts(capture_id):
             if (found := self.find(capture_id)) and found.superseded:
-                for table in STORED:
+                for table in {*STORED, *found.rows}:
                     self.folder.remove(f"{table}/{capture_id}")
                 self.folder.remove(marker_name(capture_id))
                 self.folder.remove(manifest_name(capture_id))

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec.structs import replace
 
+from rocprof_pipeline.tables.declarations import FLAG, INT, TABLES, TEXT, TEXTS
 from rocprof_pipeline.tables.errors import SourceError
-from rocprof_pipeline.tables.schemas import FLAG, INT, SCHEMAS, TEXT, TEXTS
 
 FORMAT_VERSION = 1
 MAX_MANIFEST_BYTES = 1 << 26
@@ -19,7 +19,7 @@ MAX_MANIFEST_BYTES = 1 << 26
 ID_PATTERN = r"[0-9a-f]{8,64}"
 Id = Annotated[str, msgspec.Meta(pattern=rf"\A{ID_PATTERN}\Z")]
 
-_RECORDED = ("dispatches", "samples", "api_calls", "memory_copies", "ranges")
+_TableName = Annotated[str, msgspec.Meta(pattern=r"\A[a-z][a-z0-9_]*\Z")]
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -35,13 +35,16 @@ _TYPES: dict[object, Any] = {TEXT: str, INT: _Count, FLAG: bool, TEXTS: list[str
 # The capture's row of `captures`, so that a filter on it opens no table.
 CaptureRow: Any = msgspec.defstruct(
     "CaptureRow",
-    [(field.name, _TYPES[field.type] | None, None) for field in SCHEMAS["captures"].remove(0)],
+    [
+        (field.name, _TYPES[field.type] | None, None)
+        for field in TABLES["captures"].schema.remove(0)
+    ],
     frozen=True,
     module=__name__,
 )
 
 
-class RunProcess(msgspec.Struct, frozen=True):
+class SourceProcess(msgspec.Struct, frozen=True):
     """`name` is the process ID, or the prefix of its files where they state none."""
 
     name: str
@@ -50,7 +53,7 @@ class RunProcess(msgspec.Struct, frozen=True):
     start_ns: int | None
     end_ns: int | None
 
-    def continues(self, earlier: "RunProcess") -> bool:
+    def continues(self, earlier: "SourceProcess") -> bool:
         if self.name != earlier.name or len({self.host, earlier.host} - {None}) > 1:
             return False
         if self.start_ns is None or earlier.start_ns is None:
@@ -62,14 +65,14 @@ class RunProcess(msgspec.Struct, frozen=True):
         return max(self.start_ns, earlier.start_ns) <= min(ends)
 
 
-class Run(msgspec.Struct, frozen=True):
+class Provenance(msgspec.Struct, frozen=True):
     """What ran, and where it was read from. `origin` is the folder above its passes and hosts."""
 
     origin: str
     sources: list[Source]
-    processes: Annotated[list[RunProcess], msgspec.Meta(min_length=1)]
+    processes: Annotated[list[SourceProcess], msgspec.Meta(min_length=1)]
 
-    def continues(self, earlier: "Run") -> bool:
+    def continues(self, earlier: "Provenance") -> bool:
         """Whether this is the same run at the same place, with none of its processes gone."""
         paths = {source.path for source in self.sources}
         before = {source.path for source in earlier.sources}
@@ -103,12 +106,16 @@ class Manifest(msgspec.Struct, frozen=True):
     format_version: int
     capture_id: Id
     capture: CaptureRow
-    rows: dict[str, int]
+    rows: dict[_TableName, int]
     samples: int
-    run: Run | None = None
+    run: Provenance | None = None
     metrics: list[StoredMetric] = []
     supersedes: list[Id] = []
     superseded: bool | msgspec.UnsetType = msgspec.UNSET
+
+    def count(self, table: str) -> int:
+        """Of rows. A table that was declared after the capture was stored has none."""
+        return self.rows.get(table, 0)
 
     def tagged(self, tags: Iterable[str]) -> "Manifest":
         """With `tags`, each KEY=VALUE, of which the last for a key holds."""
@@ -135,7 +142,7 @@ class Manifest(msgspec.Struct, frozen=True):
             return False
         is_mended = earlier.capture.partial and not self.capture.partial
         is_shorter = self.capture.format == earlier.capture.format and any(
-            self.rows[table] < earlier.rows[table] for table in _RECORDED
+            self.count(name) < earlier.count(name) for name in TABLES if TABLES[name].recorded_by
         )
         return self.run.continues(earlier.run) and (is_mended or not is_shorter)
 
@@ -158,6 +165,6 @@ def parse(content: bytes, capture_id: str, name: str) -> Manifest:
         raise SourceError(name, f"the manifest is damaged ({error})") from error
     if manifest.capture_id != capture_id or capture_id in manifest.supersedes:
         raise SourceError(name, "the manifest is damaged (its IDs do not fit its name)")
-    if {*SCHEMAS, "layouts"} - manifest.rows.keys() or manifest.capture.passes is None:
+    if not manifest.count("processes") or manifest.capture.passes is None:
         raise SourceError(name, "the manifest is damaged (it lacks a count of rows or of passes)")
     return manifest

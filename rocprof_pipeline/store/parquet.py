@@ -1,7 +1,7 @@
 """A table as one Parquet file, written and read in flat memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -47,11 +47,12 @@ def open_reader(file: pa.NativeFile, **options: Any) -> Any:
 
 
 def write_table(path: Path, table: str, capture_id: str, frames: Iterable[pl.DataFrame]) -> int:
-    """Write `frames`, which lack `capture_id`, and count the rows."""
-    schema, rows = STORED[table], 0
-    types = polars_schema(table)
-    with open_writer(path, schema) as writer:
+    """Write `frames`, which lack `capture_id`, and count the rows. No rows make no file."""
+    schema, types, rows = STORED[table], polars_schema(table), 0
+    with ExitStack() as files:
         for frame in regrouped(frames):
+            if not rows:
+                writer = files.enter_context(open_writer(path, schema))
             whole = conform(frame.with_columns(capture_id=pl.lit(capture_id)), types)
             writer.write_table(whole.to_arrow().cast(schema))
             rows += frame.height

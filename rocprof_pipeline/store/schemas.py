@@ -6,58 +6,77 @@ import pyarrow as pa
 
 from rocprof_pipeline.readers.locations import MANIFESTS
 from rocprof_pipeline.store.manifests import Manifest
-from rocprof_pipeline.tables.schemas import (
+from rocprof_pipeline.tables.declarations import (
     DIMENSIONS,
     INT,
     INTS,
     REAL,
-    SCHEMAS,
+    TABLES,
     TEXT,
+    Table,
     column,
-    table,
 )
 
 # Most metrics need no more of a counter than these, and so decode a hundredth of the values.
 REDUCTIONS = ("sum", "min", "max")
 
 _LAYOUT_ID = column("layout_id", INT, "With counter, the key into layouts")
-_COUNTER = SCHEMAS["samples"].field("counter")
+_SAMPLES, _COUNTERS = TABLES["samples"].schema, TABLES["counters"].schema
+_COUNTER = _SAMPLES.field("counter")
 _READINGS = pa.large_list(pa.field("element", REAL, nullable=False))
 
-STORED: dict[str, pa.Schema] = {
-    **SCHEMAS,
-    "samples": table(
+_ONLY_STORED = (
+    Table(
+        "samples",
         "The readings of one counter in one dispatch",
-        SCHEMAS["samples"].field("dispatch_key"),
-        _COUNTER,
-        _LAYOUT_ID,
-        column("values", _READINGS, "A reading for each instance; NaN if it was not delivered"),
-        *(column(name, REAL, f"The {name} of the values; NaN if any is") for name in REDUCTIONS),
+        "dispatch",
+        [
+            _COUNTER,
+            _LAYOUT_ID,
+            column("values", _READINGS, "A reading for each instance; NaN if it was not delivered"),
+            *(
+                column(name, REAL, f"The {name} of the values; NaN if any is")
+                for name in REDUCTIONS
+            ),
+        ],
     ),
-    "layouts": table(
+    Table(
+        "layouts",
         "Where the readings of one counter lie, in the dispatches that share a layout",
-        _LAYOUT_ID,
-        _COUNTER,
-        column("position", INT, "The counter's place in the layout, from 0"),
-        *map(SCHEMAS["counters"].field, ("dimensions", "extents", "instances", "summed")),
-        *(
-            column(name, INTS, f"Position in {name} of each reading; null if absent or unknown")
-            for name in DIMENSIONS
-        ),
+        "capture",
+        [
+            _LAYOUT_ID,
+            _COUNTER,
+            column("position", INT, "The counter's place in the layout, from 0"),
+            *map(_COUNTERS.field, ("dimensions", "extents", "instances", "summed")),
+            *(
+                column(name, INTS, f"Position in {name} of each reading; null if absent or unknown")
+                for name in DIMENSIONS
+            ),
+        ],
     ),
-    "metrics": table(
+    Table(
+        "metrics",
         "One metric of one launch, under one formula",
-        *map(SCHEMAS["dispatches"].field, ("launch_key", "dispatch_id", "kernel_name")),
-        column("metric", TEXT, "The metric's name"),
-        column("value", REAL, "Its value; null where an input was not collected"),
-        column("formula", TEXT, "Its formula, then `; NAME = formula` for each metric in that"),
-        column("origin", TEXT, "Where the formula came from"),
-        column("doubts", TEXT, "Diagnostic codes that this metric has in this capture, if any"),
-        column("formula_id", TEXT, "Hash of the name and the formula; the manifest lists them"),
+        "capture",
+        [
+            *map(TABLES["dispatches"].schema.field, ("launch_key", "dispatch_id", "kernel_name")),
+            column("metric", TEXT, "The metric's name"),
+            column("value", REAL, "Its value; null where an input was not collected"),
+            column("formula", TEXT, "Its formula, then `; NAME = formula` for each metric in that"),
+            column("origin", TEXT, "Where the formula came from"),
+            column(
+                "doubts",
+                TEXT,
+                "Codes of the diagnostics that this metric has in this capture, if any",
+            ),
+            column("formula_id", TEXT, "Hash of the name and the formula; the manifest lists them"),
+        ],
     ),
-}
+)
+STORED = {table.name: table.schema for table in (*TABLES.values(), *_ONLY_STORED)}
 
-# Each capture has one file of each. Its stored metrics have a file a formula.
+# A capture has a file for each of these that has rows. Its stored metrics have a file a formula.
 CAPTURE_TABLES = tuple(name for name in STORED if name != "metrics")
 
 
@@ -69,9 +88,9 @@ def file_name(table: str, capture_id: str, part: str = "data") -> str:
 def files_of(manifest: Manifest) -> dict[str, int]:
     """The files of a capture, with the rows that each should have."""
     capture_id = manifest.capture_id
-    tables = {file_name(table, capture_id): manifest.rows[table] for table in CAPTURE_TABLES}
+    tables = {file_name(table, capture_id): manifest.count(table) for table in CAPTURE_TABLES}
     metrics = {file_name("metrics", capture_id, m.formula_id): m.rows for m in manifest.metrics}
-    return tables | metrics
+    return {name: rows for name, rows in (tables | metrics).items() if rows}
 
 
 def manifest_name(capture_id: str) -> str:

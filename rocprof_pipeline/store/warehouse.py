@@ -13,9 +13,9 @@ from rocprof_pipeline.readers.locations import MANIFESTS
 from rocprof_pipeline.store.folders import Folder
 from rocprof_pipeline.store.lake import Lake, Location
 from rocprof_pipeline.store.manifests import Manifest
-from rocprof_pipeline.store.metrics import read_metric
 from rocprof_pipeline.store.parquet import captures_frame, open_writer, read_table, regrouped
 from rocprof_pipeline.store.schemas import STORED, file_name
+from rocprof_pipeline.store.stored import read_metric
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError
 
 FILE_BYTES = 1 << 29
@@ -102,7 +102,7 @@ def _frames(lake: Lake, table: str, manifests: list[Manifest]) -> Iterator[pl.Da
                 yield from read_metric(lake, capture_id, entry, STORED[table].names)
         elif table == "captures":
             yield captures_frame(manifest.capture).with_columns(capture_id=pl.lit(capture_id))
-        elif rows := manifest.rows[table]:
+        elif rows := manifest.count(table):
             yield from read_table(lake.folder, file_name(table, capture_id), rows)
 
 

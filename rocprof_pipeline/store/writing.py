@@ -10,19 +10,27 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-import polars as pl
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from rocprof_pipeline.assembly.capture import Capture
-from rocprof_pipeline.assembly.counters import counters_table
-from rocprof_pipeline.readers.locations import parent_of
+from rocprof_pipeline.assembly.from_files import FileCapture
+from rocprof_pipeline.readers.files import SourceFile
+from rocprof_pipeline.readers.locations import parent_of, printable
 from rocprof_pipeline.store.lake import SUPERSEDING, Lake, Superseded, marker_name
-from rocprof_pipeline.store.layouts import layout_rows
-from rocprof_pipeline.store.manifests import FORMAT_VERSION, CaptureRow, Manifest, StoredMetric
+from rocprof_pipeline.store.manifests import (
+    FORMAT_VERSION,
+    CaptureRow,
+    Manifest,
+    Provenance,
+    Source,
+    SourceProcess,
+    StoredMetric,
+)
 from rocprof_pipeline.store.parquet import write_table
-from rocprof_pipeline.store.runs import run_of
-from rocprof_pipeline.store.sample_writing import write_samples
+from rocprof_pipeline.store.samples import layout_rows, write_samples
 from rocprof_pipeline.store.schemas import CAPTURE_TABLES, file_name, stored_columns
+from rocprof_pipeline.store.stored import StoredCapture
 
 # Computes for the first capture the metrics that the second stores, and publishes their files.
 Carry = Callable[[Lake, Manifest, Manifest, Path], list[StoredMetric]]
@@ -41,7 +49,7 @@ def write_capture(
     `others` holds at least the captures from the same place. Tells whether the capture is new,
     and which were superseded. One that lacks a file is stored again.
     """
-    capture_id, run = capture.capture_id(), run_of(capture)
+    capture_id, run = capture.read_id(), provenance_of(capture)
     if run:
         lake.refuse_inputs([run.origin, *(parent_of(source.path) for source in run.sources)])
     stated = [f"{key}={value}" for key, value in tags.items()]
@@ -136,7 +144,7 @@ def _take_over(
 
 def _write_tables(capture: Capture, lake: Lake, drafts: Path) -> Manifest:
     """All but `captures`. Nothing is published until the whole source has been read."""
-    capture_id = capture.capture_id()
+    capture_id = capture.read_id()
     rows = {}
     rows["samples"], samples, layouts = write_samples(drafts / "samples", capture)
     rows["layouts"] = write_table(
@@ -144,18 +152,36 @@ def _write_tables(capture: Capture, lake: Lake, drafts: Path) -> Manifest:
     )
     for table in CAPTURE_TABLES:
         if table not in rows and table != "captures":
-            rows[table] = write_table(drafts / table, table, capture_id, _frames(capture, table))
-    described = CaptureRow(**capture.table("captures").row(0, named=True))
-    for table in rows:
+            frames = capture.read_batches(table, stored_columns(table))
+            rows[table] = write_table(drafts / table, table, capture_id, frames)
+    described = CaptureRow(**capture.read("captures").row(0, named=True))
+    for table in filter(rows.get, rows):
         lake.folder.publish(drafts / table, file_name(table, capture_id))
     return Manifest(FORMAT_VERSION, capture_id, described, {"captures": 1, **rows}, samples)
 
 
-def _frames(capture: Capture, table: str) -> Iterable[pl.DataFrame]:
-    if table == "counters":
-        return [counters_table(capture)]
-    if table == "diagnostics":
-        columns = stored_columns(table)
-        noticed = capture.diagnostics(complete=True)
-        return [pl.DataFrame({name: [getattr(d, name) for d in noticed] for name in columns})]
-    return capture.batches(table, stored_columns(table))
+def provenance_of(capture: Capture) -> Provenance | None:
+    """None for a capture that was made in memory, which supersedes nothing."""
+    if isinstance(capture, StoredCapture):
+        return capture.manifest.run
+    if not isinstance(capture, FileCapture) or not capture.files:
+        return None
+    processes = [
+        SourceProcess(printable(str(p.pid or p.prefix)), p.host, p.format, p.start_ns, p.end_ns)
+        for p in capture.processes
+    ]
+    return Provenance(
+        origin_of(capture.root, capture.files[0]), sources_of(capture.files), processes
+    )
+
+
+def sources_of(files: Iterable[SourceFile]) -> list[Source]:
+    return [
+        Source(origin_of(f.path, f), f.size, f.mtime_ns, f.version if f.filesystem else UNSET)
+        for f in files
+    ]
+
+
+def origin_of(path: str, file: SourceFile) -> str:
+    """A `path` in the file system of `file`, as it reads from anywhere."""
+    return printable(path) if file.filesystem is None else f"s3://{path}"

@@ -1,4 +1,4 @@
-"""Doubts and losses. Each kind is declared once, in a file under `codes/`."""
+"""Problems of sources and results. Each kind is declared once, in a file under `codes/`."""
 
 import tomllib
 from collections.abc import Iterable
@@ -50,9 +50,13 @@ class Diagnostic:
 
 
 def tallied(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
-    """One diagnostic for each subject, with the counts added up."""
+    """One diagnostic for each subject, with the counts added up. One of no count is left out."""
     seen: dict[tuple[str, str, str], Diagnostic] = {}
-    for new in diagnostics:
+    for new in (each for each in diagnostics if each.count):
         old = seen.get(new.subject)
         seen[new.subject] = replace(new, count=new.count + old.count) if old else new
     return list(seen.values())
+
+
+def is_lossy(diagnostics: Iterable[Diagnostic]) -> bool:
+    return any(diagnostic.severity == "data_loss" for diagnostic in diagnostics)

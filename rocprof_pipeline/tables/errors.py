@@ -49,7 +49,7 @@ class Unavailable(ProfilerError):
 
 
 class ProfilerWarning(UserWarning):
-    """A doubt about a result. The same text is a row of `Profile.diagnostics`.
+    """A problem of a source or a result. The same text is a row of `Profile.diagnostics`.
 
     >>> import warnings, rocprof_pipeline as rp
     >>> with warnings.catch_warnings():

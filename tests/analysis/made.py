@@ -2,6 +2,10 @@
 
 import polars as pl
 
+import rocprof_pipeline as rp
+from rocprof_pipeline.assembly.capture import Capture, Description
+from rocprof_pipeline.query.scope import Options
+from rocprof_pipeline.query.selection import Selection
 from rocprof_pipeline.tables.frames import conform, frame_schema
 
 DEFAULTS = {"process_key": 0, "thread_id": 1, "agent_id": 0, "queue_id": 1, "pass_id": 1}
@@ -43,3 +47,26 @@ def launched_at(*moments, **columns):
     calls = [{"correlation_id": n, "at": (at, at + 1), **columns} for n, at in numbered]
     runs = [{"correlation_id": n, "at": (at + 500, at + 510)} for n, at in numbered]
     return table("dispatches", *runs), table("api_calls", *calls)
+
+
+class _Made(Capture):
+    description = Description("made", "made")
+
+    def __init__(self, tables):
+        self._tables = {name: frame.collect() for name, frame in tables.items()}
+
+    def _read_stated(self, table, columns):
+        return [self._tables[table].select(columns)] if table in self._tables else []
+
+    def read_id(self):
+        return "0" * 32
+
+    def read_blocks(self, *_):
+        return []
+
+    diagnostics = read_layouts = read_blocks
+
+
+def profile(**tables):
+    """A profile of one capture that has just these tables."""
+    return rp.Profile(Selection([_Made(tables)], Options()))

@@ -1,17 +1,14 @@
 import numpy as np
-import polars as pl
 import pytest
 
-from rocprof_pipeline.analysis.diff import diff, regressions, spread
-
-BY = ["kernel_name"]
+from rocprof_pipeline.analysis.diff import regressions
+from tests.analysis.made import profile, table
 
 
 def run(**kernels):
-    rows = [(name, ns, ns / 10) for name, durations in kernels.items() for ns in durations]
-    launches = pl.LazyFrame(rows, schema=["kernel_name", "duration_ns", "waves"], orient="row")
-    launches = launches.with_columns(grid_size=pl.col("duration_ns") // 1000)
-    return pl.concat(spread(launches, BY, measure) for measure in ("duration_ns", "waves"))
+    durations = [(name, int(ns)) for name, its in kernels.items() for ns in its]
+    rows = ({"kernel_name": name, "at": (0, ns), "grid_size": ns // 1000} for name, ns in durations)
+    return profile(dispatches=table("dispatches", *rows).with_columns(launch_key="dispatch_key"))
 
 
 @pytest.fixture
@@ -26,7 +23,7 @@ def changes():
         once=[150],
         young=[4],
     )
-    return diff(before, after, BY)
+    return before.diff(after, waves="duration_ns/10")
 
 
 def test_verdicts_come_in_the_order_of_the_time_at_stake(changes):
@@ -53,11 +50,11 @@ def test_regressions_are_beyond_both_the_threshold_and_the_noise(changes, thresh
 
 def test_noise_passes_for_a_change_about_once_in_a_hundred():
     random = np.random.default_rng(0)
-    before, after = (run(**{f"k{n}": random.normal(100, 9, 8) for n in range(2000)}) for _ in "ab")
-    verdicts = diff(before, after, BY).filter(measure="duration_ns").collect()["verdict"]
+    before, after = (run(**{f"k{n}": random.normal(500, 45, 8) for n in range(2000)}) for _ in "ab")
+    verdicts = before.diff(after).filter(measure="duration_ns").collect()["verdict"]
     assert 0.002 < (verdicts != "same").mean() < 0.02
 
 
 def test_launches_of_different_grids_are_no_noise_to_each_other():
     before, after = run(k=[100, 101, 5000, 5001]), run(k=[150, 151, 5050, 5051])
-    assert diff(before, after, BY).collect()["verdict"][0] == "slower"
+    assert before.diff(after).collect()["verdict"][0] == "slower"

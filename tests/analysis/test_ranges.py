@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rocprof_pipeline as rp
-from rocprof_pipeline.analysis.ranges import range_stats
 from tests.analysis.made import launched_at, ranges
+from tests.analysis.made import profile as made_profile
 from tests.analysis.traces import launching, write_run
 
 TANGLED = [("req1", 100, 500), ("req2", 300, 900), ("enc/attn", 1000, 1100)]
@@ -59,11 +59,12 @@ def test_a_lake_that_holds_other_nesting_gives_the_same(tangled, tmp_path):
 SPANS = st.lists(st.tuples(st.integers(0, 30), st.integers(1, 20)), unique_by=lambda s: s[0])
 
 
+@pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
 @given(SPANS, st.lists(st.integers(0, 50)))
 def test_a_range_is_credited_with_what_was_launched_while_it_was_open(spans, moments):
     made = ranges(*((f"r{start}", start, start + length) for start, length in spans))
     kernels, calls = launched_at(*moments)
-    stats = range_stats(kernels, kernels, calls, made.with_columns(kept=True)).collect()
+    stats = made_profile(dispatches=kernels, api_calls=calls, ranges=made).range_stats().collect()
     expected = [sum(s <= at < s + length for at in moments) for s, length in sorted(spans)]
     assert stats["kernels"].to_list() == expected
 
@@ -143,5 +144,5 @@ def test_a_range_without_a_name_has_no_path():
         pl.col("name").replace("lost", None)
     )
     kernels, calls = launched_at(5)
-    stats = range_stats(kernels, kernels, calls, made.with_columns(kept=True)).collect()
+    stats = made_profile(dispatches=kernels, api_calls=calls, ranges=made).range_stats().collect()
     assert stats.select("path", "kernels").rows() == [(None, 1), ("(unnamed)/inner", 1)]

@@ -3,10 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocprof_pipeline.analysis import busy
-from rocprof_pipeline.analysis.launches import launches
-from rocprof_pipeline.analysis.statistics import copy_stats, duration_stats, outliers
-from tests.analysis.made import table
+import rocprof_pipeline as rp
+from rocprof_pipeline.analysis.statistics import outliers
+from tests.analysis.made import profile, table
 
 # Beyond 2^53, so that a pass through a float would show.
 ORIGIN = 2**60
@@ -34,14 +33,15 @@ def test_statistics_are_of_the_timed_pass_and_a_reversed_interval_adds_no_time()
             kernels((0, 999), kernel_name="a", device_sample=True),
         ]
     )
-    assert duration_stats(dispatches, ["kernel_name"]).collect().rows() == [
+    assert profile(dispatches=dispatches).kernel_stats().collect().rows() == [
         ("b", 1, 60, 60.0, 60.0, 60, 60, 0.0, 60.0, 1),
         ("a", 3, 40, 20.0, 20.0, 10, 30, pytest.approx(200**0.5), 40.0, 1),
     ]
 
 
 def test_kernels_without_times_are_counted_and_have_no_total():
-    stats = duration_stats(table("dispatches", {}, {}), ["kernel_name"]).collect()
+    with pytest.warns(rp.ProfilerWarning, match="--kernel-trace"):
+        stats = profile(dispatches=table("dispatches", {}, {})).kernel_stats().collect()
     assert stats.select("calls", "total_ns", "percent").rows() == [(2, None, None)]
 
 
@@ -52,7 +52,7 @@ def test_copy_bandwidth_is_of_the_copies_whose_size_is_known():
         {"direction": "up", "at": (0, 90)},
         {"direction": "down", "at": (0, 10)},
     )
-    stats = copy_stats(copies, ["direction"]).select("total_bytes", "gb_per_s")
+    stats = profile(memory_copies=copies).copy_stats().select("total_bytes", "gb_per_s")
     assert stats.collect().rows() == [(500, 50.0), (None, None)]
 
 
@@ -78,15 +78,14 @@ def test_busy_time_equals_a_count_of_nanoseconds(compute, collectives, copies):
     )
     ends = {"source_agent_id": 9, "destination_agent_id": 0}
     copied = table("memory_copies", *({"at": span, **ends} for span in shifted(copies)))
-    (row,) = busy.busy_time(dispatches, copied, table("agents")).collect().rows(named=True)
+    made = profile(dispatches=dispatches, memory_copies=copied)
+    (row,) = made.busy_time().collect().rows(named=True)
     sound = [moment for span in compute + collectives if span[0] <= span[1] for moment in span]
     assert row["busy_ns"] == len(covered(compute + collectives))
     assert row["span_ns"] == max(sound) - min(sound)
     assert row["collective_overlap_ns"] == len(covered(compute) & covered(collectives))
     assert row["copy_overlap_ns"] == len(covered(compute) & covered(copies))
-    assert (
-        row["idle_ns"] == busy.idle_gaps(dispatches, table("agents")).collect()["duration_ns"].sum()
-    )
+    assert row["idle_ns"] == made.idle_gaps().collect()["duration_ns"].sum()
 
 
 def test_a_gap_lies_between_the_kernel_that_ended_last_and_the_next_on_the_same_gpu():
@@ -96,8 +95,10 @@ def test_a_gap_lies_between_the_kernel_that_ended_last_and_the_next_on_the_same_
         *({"kernel_name": name, "at": span} for name, span in spans.items()),
         {"agent_id": 1, "at": (0, 500)},
     )
-    gaps = busy.idle_gaps(dispatches, table("agents")).select(
-        "previous_kernel", "next_kernel", "duration_ns"
+    gaps = (
+        profile(dispatches=dispatches)
+        .idle_gaps()
+        .select("previous_kernel", "next_kernel", "duration_ns")
     )
     assert gaps.collect().rows() == [("next", "last", 50), ("long", "next", 30)]
 
@@ -109,7 +110,7 @@ def test_the_straggler_computes_longest_while_the_others_wait_in_a_collective():
         for name, span in (("gemm", (0, ready)), ("ncclDevKernel", (ready, 160)))
     )
     dispatches = dispatches.with_columns(dispatch_key=pl.int_range(pl.len()))
-    ranks = busy.rank_stats(dispatches, table("memory_copies"), dispatches).collect()
+    ranks = profile(dispatches=dispatches).rank_stats().collect()
     assert ranks.select("rank", "collective_ns", "excess_percent", "straggler").rows() == [
         (0, 60, 0.0, False),
         (1, 10, 50.0, True),
@@ -130,7 +131,11 @@ def test_the_three_launch_figures():
         {"correlation_id": 2, "at": (50, 55), "queue_id": 2},
         {"correlation_id": 9, "at": (200, 210)},
     )
-    figures = launches(dispatches, calls).select("call_ns", "queue_ns", "delay_ns")
+    figures = (
+        profile(dispatches=dispatches, api_calls=calls)
+        .launches()
+        .select("call_ns", "queue_ns", "delay_ns")
+    )
     assert figures.collect().rows() == [
         (5, 15, 20),
         (3, 94, 3),

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from rocprof_pipeline.assembly.assembled import FileCapture
+from rocprof_pipeline.assembly.from_files import FileCapture
 from rocprof_pipeline.counters.layouts import Block, Layout
 from rocprof_pipeline.readers.records import Process, Rows, Section
 
@@ -82,13 +82,13 @@ def capture(*processes, **options):
 
 
 def column(capture, table, name):
-    return capture.table(table, [name])[name].to_list()
+    return capture.read(table, [name])[name].to_list()
 
 
-def doubts(capture):
+def problems(capture):
     """How often each warning and loss occurs, after reading everything."""
     found = {}
-    for diagnostic in capture.diagnostics(complete=True):
+    for diagnostic in capture.read_diagnostics():
         if diagnostic.severity != "info":
             found[diagnostic.code] = found.get(diagnostic.code, 0) + diagnostic.count
     return found

@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
-from rocprof_pipeline.assembly.discovery import find
+from rocprof_pipeline.discovery.find import find
 from rocprof_pipeline.readers import registry
 from rocprof_pipeline.readers.records import Format
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError
-from tests.assembly.made import MI300X, column, doubts, write_csv
+from tests.assembly.made import MI300X, column, problems, write_csv
 
 
 def only(sources, **options):
@@ -20,14 +20,14 @@ def test_a_folder_a_file_a_glob_a_url_and_a_list_give_the_same_capture(tmp_path)
     file = write_csv(tmp_path / "a b")
     ways = [tmp_path, file, f"{tmp_path}/**/*counter*", file.as_uri(), [file, file.parent]]
     captures = [only(way) for way in ways]
-    assert len({capture.capture_id() for capture in captures}) == 1
+    assert len({capture.read_id() for capture in captures}) == 1
     assert all(column(capture, "agents", "architecture") == ["gfx942"] for capture in captures)
 
 
 def test_the_id_follows_the_bytes_and_not_the_path(tmp_path):
     for name, start in (("a", 1000), ("b/c", 1000), ("d", 2000)):
         write_csv(tmp_path / name, start=start)
-    first, moved, other = (only(tmp_path / name).capture_id() for name in "abd")
+    first, moved, other = (only(tmp_path / name).read_id() for name in "abd")
     assert first == moved != other
 
 
@@ -115,7 +115,7 @@ def test_a_known_file_that_a_shell_glob_names_is_no_loss(tmp_path):
     write_csv(tmp_path)
     (tmp_path / "request.txt").write_text("pmc: SQ_WAVES\n")
     found = find(list(tmp_path.iterdir()))
-    assert (found.diagnostics, doubts(found.captures[0])) == ([], {})
+    assert (found.diagnostics, problems(found.captures[0])) == ([], {})
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_a_ruined_file_makes_its_own_run_partial(tmp_path, lost):
 def test_a_ruined_form_yields_to_a_sound_one(tmp_path):
     write_csv(tmp_path)
     (tmp_path / "100_results.db").touch()
-    assert doubts(only(tmp_path)) == {"damaged_form": 1}
+    assert problems(only(tmp_path)) == {"damaged_form": 1}
 
 
 def test_a_cut_json_yields_to_the_csv_of_its_run(shared, tmp_path):
@@ -143,7 +143,7 @@ def test_a_cut_json_yields_to_the_csv_of_its_run(shared, tmp_path):
     (tmp_path / "run/4100_results.json").write_bytes(whole[:-40])
     capture = only(tmp_path)
     assert column(capture, "captures", "format") == ["rocprofv3-csv"]
-    assert doubts(capture) == {"damaged_form": 1}
+    assert problems(capture) == {"damaged_form": 1}
 
 
 @pytest.mark.parametrize("form", ["csv", "json", "rocpd"])
@@ -174,13 +174,13 @@ def test_with_no_agent_file_there_is_one_warning_until_an_agent_is_supplied(tmp_
         write_csv(tmp_path / "run", pid)
         (tmp_path / f"run/{pid}_agent_info.csv").rename(tmp_path / "gpus.csv")
     bare = only(tmp_path / "run")
-    assert doubts(bare) == {"no_agent": 1}
+    assert problems(bare) == {"no_agent": 1}
     assert column(bare, "agents", "architecture") == [None]
     for agent in (MI300X, tmp_path / "gpus.csv"):
         told = only(tmp_path / "run", agent=agent)
-        assert doubts(told) == {}
+        assert problems(told) == {}
         assert set(column(told, "dispatches", "architecture")) == {"gfx942"}
-        assert [its["cu_count"] for its in told.agents().values()] == [304]
+        assert [its["cu_count"] for its in told.read_agents().values()] == [304]
 
 
 def test_a_supplied_agent_corrects_only_gpus_of_its_architecture(tmp_path):

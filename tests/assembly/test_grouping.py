@@ -1,29 +1,29 @@
 import pytest
 
-from rocprof_pipeline.assembly.discovery import find
-from rocprof_pipeline.assembly.facts import Facts
-from rocprof_pipeline.assembly.grouping import runs
+from rocprof_pipeline.discovery.find import find
+from rocprof_pipeline.discovery.folders import Traits
+from rocprof_pipeline.discovery.runs import runs
 from rocprof_pipeline.tables.errors import ProfilerError
 from tests.assembly.made import column, write_csv
 
 
-def at(folder, start=0, end=None, **facts):
+def at(folder, start=0, end=None, **traits):
     end = start + 10 if end is None and start is not None else end
     path = f"/{folder}/1_results.db"
-    return Facts(
-        path, path, **{"prefix": "1", "format": "rocpd", **facts}, start_ns=start, end_ns=end
+    return Traits(
+        path, path, **{"prefix": "1", "format": "rocpd", **traits}, start_ns=start, end_ns=end
     )
 
 
-def grouped(*facts, group=None, kernels=lambda index: frozenset({"gemm"})):
-    def peek(index, question):
+def grouped(*traits, group=None, kernels=lambda index: frozenset({"gemm"})):
+    def ask(index, question):
         return kernels(index) if question == "kernels" else frozenset({str(index)})
 
-    return sorted([m.index for m in run.members] for run in runs(facts, peek, group))
+    return sorted([m.index for m in run.members] for run in runs(traits, ask, group))
 
 
 @pytest.mark.parametrize(
-    ("facts", "expected"),
+    ("traits", "expected"),
     [
         ([at("a", -9), at("a")], [[0, 1]]),
         ([at("a"), at("b")], [[0], [1]]),
@@ -60,8 +60,8 @@ def grouped(*facts, group=None, kernels=lambda index: frozenset({"gemm"})):
         ),
     ],
 )
-def test_processes_are_one_run_only_on_evidence(facts, expected):
-    assert grouped(*facts) == expected
+def test_processes_are_one_run_only_on_evidence(traits, expected):
+    assert grouped(*traits) == expected
 
 
 def on(folder, gpu, kind="gfx942", prefix="1"):
@@ -112,7 +112,7 @@ def test_csv_takes_hosts_from_folders_and_ranks_from_names(tmp_path):
     write_csv(tmp_path / "pass_10/node-a", prefix="out_rank3")
     write_csv(tmp_path / "pass_2/node-a", prefix="out_rank3", start=9000)
     (capture,) = find(tmp_path).captures
-    processes = capture.table("processes", ["pass_id", "host", "rank"])
+    processes = capture.read("processes", ["pass_id", "host", "rank"])
     assert processes.rows() == [(2, "node-a", 3), (10, "node-a", 3)]
     assert [found.code for found in capture.diagnostics()] == ["host_from_folder"]
 
@@ -123,7 +123,7 @@ def test_csv_hosts_may_lie_above_or_below_their_passes(tmp_path, layout):
         for hive, host in enumerate(("x", "y")):
             write_csv(tmp_path / layout.format(pass_id, host), start=1000 * pass_id, hive=hive)
     (capture,) = find(tmp_path).captures
-    processes = capture.table("processes", ["pass_id", "host"])
+    processes = capture.read("processes", ["pass_id", "host"])
     assert processes.rows() == [(1, "x"), (1, "y"), (2, "x"), (2, "y")]
 
 

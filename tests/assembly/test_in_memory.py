@@ -3,22 +3,22 @@ import pyarrow as pa
 import pytest
 
 import rocprof_pipeline as rp
+from rocprof_pipeline.tables.declarations import TABLES
 from rocprof_pipeline.tables.frames import frame_schema
-from rocprof_pipeline.tables.schemas import SCHEMAS
 from tests.samples import AGENT, COUNTERS, profile_of, readings, table_of
 
 TABLE = table_of(readings(4))
 FRAME = pl.from_arrow(TABLE)
 
 
-@pytest.mark.parametrize("table", SCHEMAS)
+@pytest.mark.parametrize("table", TABLES)
 @pytest.mark.parametrize("batches", [TABLE, []], ids=["some", "none"])
 def test_every_table_has_its_schema(table, batches):
     assert getattr(profile_of(batches), table).collect().schema == frame_schema(table)
 
 
 def test_an_iterator_serves_many_queries_and_spills_beyond_the_budget(monkeypatch):
-    monkeypatch.setattr("rocprof_pipeline.assembly.arrow_samples.HELD_BYTES", 0)
+    monkeypatch.setattr("rocprof_pipeline.assembly.from_arrow.HELD_BYTES", 0)
     profile = profile_of(iter(TABLE.to_batches(50)))
     for _ in range(2):
         assert profile.samples.collect()["value"].equals(FRAME["value"])

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from rocprof_pipeline.assembly import dispatches
 from rocprof_pipeline.counters.layouts import Span
-from tests.assembly.made import block, capture, column, doubts, launches, process, rows
+from tests.assembly.made import block, capture, column, launches, problems, process, rows
 
 
 def launch_numbers(made):
@@ -27,7 +27,7 @@ def test_the_nth_dispatch_of_a_kernel_is_one_launch_in_all_passes(passes):
         patch.setattr(dispatches, "_ROWS_PER_MARK", 1)
         made = capture(*(process(launches(names), pass_id=n) for n, names in enumerate(passes)))
         assert launch_numbers(made) == expected
-        assert doubts(made).get("unmatched_launch", 0) == unmatched
+        assert problems(made).get("unmatched_launch", 0) == unmatched
 
 
 def test_with_one_pass_a_launch_is_its_dispatch():
@@ -58,7 +58,7 @@ def test_a_launch_is_never_matched_with_another_ranks():
     seats = ((1, 0), (1, 1), (2, 1))
     made = capture(*(process(launches("a"), pass_id=n, rank=rank) for n, rank in seats))
     assert launch_numbers(made) == [0, 1, 1]
-    assert doubts(made) == {"unmatched_launch": 1}
+    assert problems(made) == {"unmatched_launch": 1}
 
 
 def test_replays_are_passes_of_one_launch_within_pass_folders_too():

@@ -4,12 +4,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rocprof_pipeline.assembly import holding
-from rocprof_pipeline.assembly.process import FEWEST_TO_GLIMPSE
+from rocprof_pipeline.assembly import cache
+from rocprof_pipeline.assembly.process import FEWEST_TO_SKIP_AMONG
 from rocprof_pipeline.counters.layouts import Span
 from rocprof_pipeline.readers import scratch
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError
-from tests.assembly.made import block, capture, column, doubts, launches, process, rows, section
+from tests.assembly.made import block, capture, column, launches, problems, process, rows, section
 
 WAVES = [Span("SQ_WAVES", 32)]
 IDS = range(1, 21)
@@ -17,8 +17,8 @@ IDS = range(1, 21)
 
 @pytest.fixture(params=[0, 1 << 30], ids=["spilled", "in memory"])
 def budget(request, monkeypatch, tmp_path):
-    monkeypatch.setattr(holding, "BUDGET_BYTES", request.param)
-    monkeypatch.setattr(holding, "ONE_PASS_BUDGET_BYTES", request.param)
+    monkeypatch.setattr(cache, "BUDGET_BYTES", request.param)
+    monkeypatch.setattr(cache, "ONE_PASS_BUDGET_BYTES", request.param)
     monkeypatch.setattr(scratch, "scratch_folder", lambda: tmp_path)
     return request.param
 
@@ -35,25 +35,28 @@ def totals(blocks):
 def test_what_describes_a_capture_reads_nothing():
     source = counter_file()
     made = capture(process(source))
-    made.table("captures", ["name", "format", "hosts", "architectures"])
-    made.table("processes"), made.table("agents"), made.agents(), made.diagnostics()
+    made.read("captures", ["name", "format", "hosts", "architectures"])
+    made.read("processes"), made.read("agents"), made.read_agents(), made.diagnostics()
     assert source.read.begun == 0
 
 
 def test_a_section_is_parsed_once_and_resumed_where_it_was_left(budget):
     source = counter_file()
     made = capture(process(source))
-    next(made.blocks())
+    next(made.read_blocks())
     assert source.read.given == 3
-    assert column(made, "dispatches", "dispatch_id") == totals(made.blocks()) == list(IDS)
-    assert doubts(made) == {}
+    assert column(made, "dispatches", "dispatch_id") == totals(made.read_blocks()) == list(IDS)
+    assert problems(made) == {}
     assert (source.read.begun, source.read.given) == (1, 60)
 
 
 def test_threads_share_one_parse(budget):
     source = counter_file()
     made = capture(process(source))
-    queries = [lambda: totals(made.blocks()), lambda: column(made, "dispatches", "dispatch_id")]
+    queries = [
+        lambda: totals(made.read_blocks()),
+        lambda: column(made, "dispatches", "dispatch_id"),
+    ]
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(lambda query: query(), queries * 4)) == [list(IDS)] * 8
     assert source.read.begun == 1
@@ -61,7 +64,7 @@ def test_threads_share_one_parse(budget):
 
 def test_spilled_batches_go_with_their_capture(budget, tmp_path):
     made = capture(process(counter_file()))
-    made.layouts()
+    made.read_layouts()
     assert any(tmp_path.iterdir()) == (budget == 0)
     del made
     assert not any(tmp_path.iterdir())
@@ -71,10 +74,10 @@ def test_spilled_batches_go_with_their_capture(budget, tmp_path):
 def test_one_pass_spills_no_samples_and_can_still_be_asked_again(budget, tmp_path):
     source = section([block([i], WAVES, i) for i in IDS])
     made = capture(process(source), keep=False)
-    assert totals(made.blocks()) == list(IDS)
-    assert (len(made.layouts()), doubts(made), source.read.begun) == (1, {}, 1)
+    assert totals(made.read_blocks()) == list(IDS)
+    assert (len(made.read_layouts()), problems(made), source.read.begun) == (1, {}, 1)
     assert not any(tmp_path.iterdir())
-    assert totals(made.blocks()) == totals(made.blocks()) == list(IDS)
+    assert totals(made.read_blocks()) == totals(made.read_blocks()) == list(IDS)
     assert source.read.begun == 2
 
 
@@ -83,9 +86,9 @@ def test_a_spill_that_fails_says_so_and_loses_nothing(budget, tmp_path):
     made = capture(process(counter_file()))
     tmp_path.rmdir()
     with pytest.raises(ProfilerError, match="TMPDIR"):
-        made.layouts()
+        made.read_layouts()
     tmp_path.mkdir()
-    assert totals(made.blocks()) == list(IDS)
+    assert totals(made.read_blocks()) == list(IDS)
 
 
 def test_an_interrupt_is_not_taken_for_the_end_of_the_file():
@@ -93,9 +96,9 @@ def test_an_interrupt_is_not_taken_for_the_end_of_the_file():
     source.read.items.insert(30, KeyboardInterrupt())
     made = capture(process(source))
     with pytest.raises(KeyboardInterrupt):
-        made.layouts()
+        made.read_layouts()
     del source.read.items[30]
-    assert totals(made.blocks()) == column(made, "dispatches", "dispatch_id") == list(IDS)
+    assert totals(made.read_blocks()) == column(made, "dispatches", "dispatch_id") == list(IDS)
 
 
 @pytest.mark.parametrize("error", [SourceError("f.db", "it is malformed"), IndexError(3)])
@@ -103,22 +106,22 @@ def test_a_section_that_fails_keeps_its_rows_and_is_partial(error):
     made = capture(process([*launches("ab"), error]))
     made.alone = True
     assert column(made, "dispatches", "kernel_name") == ["a", "b"]
-    assert doubts(made) == {"unreadable_file": 1}
+    assert problems(made) == {"unreadable_file": 1}
     assert column(made, "captures", "partial") == [True]
 
 
 def test_an_only_capture_with_nothing_to_save_is_refused():
-    made = capture(process([rows("dispatches", dispatch_id=[]), SourceError("f.db", "malformed")]))
-    made.alone = True
+    items = [rows("dispatches", dispatch_id=[]), SourceError("f.db", "malformed")]
+    made = capture(process(items), alone=True)
     with pytest.raises(SourceError, match=r"f\.db: malformed"):
-        made.table("dispatches")
+        made.read("dispatches")
 
 
 def test_blocks_of_other_dispatches_and_counters_are_passed_over():
     made = capture(process(counter_file()), process(counter_file()))
     keys = np.array(column(made, "dispatches", "dispatch_key"))
-    assert totals(made.blocks(keys[[4, 25]])) == [5, 6]
-    assert totals(made.blocks(None, frozenset({"TCC_HIT"}))) == []
+    assert totals(made.read_blocks(keys[[4, 25]])) == [5, 6]
+    assert totals(made.read_blocks(None, frozenset({"TCC_HIT"}))) == []
 
 
 def test_a_few_of_many_dispatches_are_read_on_their_own_until_they_add_up():
@@ -128,12 +131,12 @@ def test_a_few_of_many_dispatches_are_read_on_their_own_until_they_add_up():
         asked.append(dispatch_ids)
         yield block(dispatch_ids, WAVES)
 
-    ids = range(1, FEWEST_TO_GLIMPSE + 1)
+    ids = range(1, FEWEST_TO_SKIP_AMONG + 1)
     source = replace(section([block(ids, WAVES)]), read_some=read_some)
     made = capture(process(launches("a" * len(ids)), source))
     keys = np.array(column(made, "dispatches", "dispatch_key"))
     for _ in range(2):
-        assert next(made.blocks(keys[:100])).dispatches.tolist() == keys[:100].tolist()
+        assert next(made.read_blocks(keys[:100])).dispatches.tolist() == keys[:100].tolist()
     assert (len(asked), source.read.begun) == (1, 0)
-    assert set(next(made.blocks(keys[100:200])).dispatches) >= set(keys[100:200])
+    assert set(next(made.read_blocks(keys[100:200])).dispatches) >= set(keys[100:200])
     assert (len(asked), source.read.begun) == (1, 1)

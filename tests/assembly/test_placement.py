@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rocprof_pipeline.counters.layouts import Span
-from tests.assembly.made import MI300X, RX9070XT, block, capture, doubts, launches, process, rows
+from tests.assembly.made import MI300X, RX9070XT, block, capture, launches, problems, process, rows
 
 ENGINES = (("xcc", 8), ("shader_engine", 4))
 
@@ -13,8 +13,8 @@ def placed(spans, values=1.0, formulas=None, duration=1_000_000, **fields):
     if formulas:
         parts.append([rows("definitions", counter=list(formulas), formula=list(formulas.values()))])
     made = capture(process(*parts, **fields))
-    (only,) = made.blocks()
-    assert [its.layout for its in made.layouts()] == [only.layout]
+    (only,) = made.read_blocks()
+    assert [its.layout for its in made.read_layouts()] == [only.layout]
     return only, made
 
 
@@ -41,7 +41,7 @@ def test_values_get_coordinates_only_where_their_count_fits(span, dimensions, do
     formulas = {"SQ_TOTAL": "reduce(SQ_INSTS_VALU,sum)", "TWICE": "2*SQ_WAVES"}
     only, made = placed([span], formulas=formulas)
     assert only.layout.spans[0].dimensions == dimensions
-    assert list(doubts(made)) == [doubt] * bool(doubt)
+    assert list(problems(made)) == [doubt] * bool(doubt)
 
 
 def test_without_an_agent_no_coordinates_are_invented():
@@ -71,13 +71,13 @@ def test_an_overwritten_counter_gets_its_sum_back_if_that_survives(reduction, va
     spans, formulas = [Span("A", 1), Span("SQ_WAVES", 1)], {"A": f"reduce(SQ_WAVES,{reduction})"}
     only, made = placed(spans, 50, formulas)
     assert (only.values.tolist(), only.layout.spans[1].summed) == ([[50, value]], summed)
-    assert doubts(made) == {"counter_overwritten": 1}
+    assert problems(made) == {"counter_overwritten": 1}
 
 
 def test_csv_shows_overwriting_by_a_counter_that_equals_its_mean():
     only, made = placed(*sums(TA_BUSY_avr=100, TA_TA_BUSY=100))
-    assert (only.values.tolist(), doubts(made)) == ([[100, 35200]], {"counter_overwritten": 1})
-    assert doubts(placed(*sums(TA_BUSY_avr=100, TA_TA_BUSY=35200))[1]) == {}
+    assert (only.values.tolist(), problems(made)) == ([[100, 35200]], {"counter_overwritten": 1})
+    assert problems(placed(*sums(TA_BUSY_avr=100, TA_TA_BUSY=35200))[1]) == {}
 
 
 def test_csv_shows_a_level_counter_mixed_with_its_twin():
@@ -108,10 +108,10 @@ def test_the_clock_check_allows_for_xccs_and_short_dispatches(span, cycles, dura
 )
 def test_zeros_are_doubted_if_nothing_counted_or_only_a_radeons_waves(gpu, waves, flagged):
     _, made = placed(*sums(SQ_WAVES=waves, SQ_INSTS_VALU=0), gpu=gpu)
-    assert list(doubts(made)) == ["all_counters_zero"] * flagged
+    assert list(problems(made)) == ["all_counters_zero"] * flagged
 
 
 def test_one_pass_of_zeros_among_others_is_honest():
     passes = [[*launches("a"), block([1], sums(SQ_INSTS_LDS=0)[0], value)] for value in (0, 7)]
     made = capture(*(process(items, pass_id=n) for n, items in enumerate(passes)))
-    assert doubts(made) == {}
+    assert problems(made) == {}

@@ -9,6 +9,7 @@ import pytest
 
 import rocprof_pipeline as rp
 from rocprof_pipeline.batch import checkpoints
+from rocprof_pipeline.discovery.find import find
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.store.schemas import CAPTURE_TABLES
 from tests.cli.running import run
@@ -41,7 +42,7 @@ def statuses(results):
 
 def test_all_of_the_reference_data_goes_into_one_schema(shared, lake):
     results = rp.batch(shared, lake, workers=1)
-    found = {capture.capture_id() for capture in rp.scan(shared)._captures}
+    found = {capture.read_id() for capture in find(shared).captures}
     assert set(rp.scan(lake).captures.collect()["capture_id"]) == found
     reasons = results.filter(pl.col("status") != "converted")["reason"]
     assert reasons.null_count() == 0 and not reasons.str.contains(r"^\w+Error").any()

@@ -19,7 +19,7 @@ from rocprof_pipeline.batch.ledger import fingerprint
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.store.folders import DiskFolder
 from rocprof_pipeline.store.lake import Lake
-from rocprof_pipeline.store.runs import sources_of
+from rocprof_pipeline.store.writing import sources_of
 from tests.needs import ROOT
 from tests.store.lakes import contents, dispatch_counts, write_run
 
@@ -118,10 +118,11 @@ def test_a_worker_that_dies_costs_only_its_capture(archive, lake, clean):
     with ThreadPoolExecutor(1) as background, Lake(lake).drafts(held):
         batch = background.submit(rp.batch, archive, lake, workers=1)
         wait_for(lake, f"_drafts/{run}.lock", 1, lambda: not batch.done())
-        (worker,) = set(psutil.Process().children()) - others
+        started = set(psutil.Process().children()) - others
+        (worker,) = (its for its in started if "--process-name" in its.cmdline())
         worker.kill()
     failed = batch.result().filter(status="failed").select("source", "reason")
-    assert failed.rows() == [(str(archive / "run12"), "its worker was ended by signal 9")]
+    assert failed.rows() == [(str(archive / "run12"), "its worker died: SIGKILL(-9)")]
     assert dispatch_counts(lake) == list(range(1, 12))
     batch_in_process(archive, lake)
     assert contents(lake) == clean

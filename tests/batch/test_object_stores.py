@@ -31,7 +31,9 @@ def test_supersession_and_cleaning_need_no_rename(s3, tmp_path, monkeypatch):
     assert rp.check(lake, clean=True).is_empty()
     monkeypatch.setattr(folders.ObjectFolder, "grace_s", -60)
     assert rp.check(lake, clean=True)["path"].to_list() == ["samples/0123abcd"]
-    assert len(s3.objects("bucket/growing/samples")) == 1
+    assert len(s3.objects("bucket/growing/dispatches")) == 1 and not s3.objects(
+        "bucket/growing/samples"
+    )
 
 
 def test_an_outage_is_named_and_the_next_batch_resumes(s3, archive, in_process):

@@ -7,7 +7,7 @@ import rocprof_pipeline as rp
 from rocprof_pipeline.capture.simulated import gpu as simulated_gpu
 from rocprof_pipeline.capture.simulated import timeline
 from rocprof_pipeline.capture.simulated.readings import Readings
-from rocprof_pipeline.counters.gpus import known_gpus
+from rocprof_pipeline.counters.gpus import properties_of
 from rocprof_pipeline.tables.agents import Agent
 
 pytestmark = pytest.mark.filterwarnings("error::rocprof_pipeline.ProfilerWarning")
@@ -67,7 +67,7 @@ def test_topologies_and_instance_ids_are_amds(shared):
     launch = next(timeline.steps(1, 0, [1] * 5, 1000)).cycles()
     assert len(oracle) == 9
     for name in oracle:
-        properties = known_gpus()[name]
+        properties = properties_of(name)
         assert oracle[name]["properties"].items() <= properties.items()
         expected = order.filter(gpu=name)
         counters = expected["counter"].unique(maintain_order=True).to_list()
@@ -119,7 +119,7 @@ def test_it_is_labelled_and_each_run_has_its_own_id():
 
 
 def test_a_gpu_given_by_its_properties():
-    partition = known_gpus()["mi300x"] | {"num_xcc": 1, "array_count": 4, "simd_count": 152}
+    partition = properties_of("mi300x") | {"num_xcc": 1, "array_count": 4, "simd_count": 152}
     partition |= {"hive_id": 2**64 - 1, "gpu_id": float("nan")}
     counters = rp.simulate(partition, counters="TCC_HIT").counters.collect()
     assert counters.select("dimensions", "extents").row(0) == (["instance"], [16])

@@ -1,6 +1,6 @@
 import numpy as np
 
-from rocprof_pipeline.assembly.assembled import FileCapture
+from rocprof_pipeline.assembly.from_files import FileCapture
 from rocprof_pipeline.capture.tailing import Tail
 
 
@@ -16,8 +16,8 @@ def test_however_a_spool_grows_each_dispatch_comes_once_with_its_samples(
         growing.write_bytes(whole[:size])
         for process in tail.batches():
             batch = FileCapture("batch", [process])
-            dispatches = batch.table("dispatches")
-            counted = np.concatenate([[], *(block.dispatches for block in batch.blocks())])
+            dispatches = batch.read("dispatches")
+            counted = np.concatenate([[], *(block.dispatches for block in batch.read_blocks())])
             assert sorted(counted) == dispatches["dispatch_key"].to_list()
             assert (
                 not dispatches["kernel_name", "architecture", "end_ns"]

@@ -11,7 +11,7 @@ from rocprof_pipeline.counters import blocks
 from rocprof_pipeline.counters.layouts import MAX_INSTANCES, REPEAT
 from rocprof_pipeline.metrics.definitions import load
 from rocprof_pipeline.tables.agents import Agent
-from rocprof_pipeline.tables.schemas import DIMENSIONS
+from rocprof_pipeline.tables.declarations import DIMENSIONS
 
 TOPOLOGY = ("simd_count", "simd_per_cu", "array_count", "simd_arrays_per_engine", "num_xcc")
 

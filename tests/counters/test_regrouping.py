@@ -46,7 +46,7 @@ def test_order_and_batches_change_nothing(which, order, seed, cuts):
     bounds = [0, *sorted(cuts), len(table)]
     batches = (reordered[start:stop] for start, stop in pairwise(bounds))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rocprof_pipeline.assembly.arrow_samples._WORTH_A_BATCH", 1)
+        patch.setattr("rocprof_pipeline.assembly.from_arrow._WORTH_A_BATCH", 1)
         patch.setattr("rocprof_pipeline.counters.regrouping._WORTH_A_BLOCK", 300)
         found = profile_of(batches, strict=True).metrics(**FORMULAS).collect()
     assert found.equals(profile_of(table).metrics(**FORMULAS).collect())

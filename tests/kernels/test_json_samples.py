@@ -5,8 +5,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rocprof_pipeline.readers.formats.rocprofv3_json.counters import _by_kernel
 from rocprof_pipeline.readers.formats.rocprofv3_json.structures import Sample
-from rocprof_pipeline.readers.formats.rocprofv3_json.values import _by_kernel
 from tests.metrics.damage import damaged
 
 NUMBERS = st.one_of(

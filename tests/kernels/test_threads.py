@@ -1,4 +1,7 @@
 import os
+import subprocess
+import sys
+from functools import partial
 
 import pytest
 
@@ -6,21 +9,10 @@ import rocprof_pipeline as rp
 from rocprof_pipeline.kernels import threads
 
 
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({"cpu.max": "250000 100000"}, 3),
-        ({"cpu.max": "max 100000"}, 64),
-        ({"cpu/cpu.cfs_quota_us": "100000", "cpu/cpu.cfs_period_us": "100000"}, 1),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
-    ],
-)
-def test_a_containers_quota_is_respected(tmp_path, monkeypatch, files, cores):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text + "\n")
-    assert threads._granted(tmp_path) == cores
+def test_the_cpu_mask_is_respected():
+    program = "from rocprof_pipeline.kernels.threads import thread_count; print(thread_count())"
+    pin = partial(os.sched_setaffinity, 0, {min(os.sched_getaffinity(0))})
+    assert subprocess.check_output([sys.executable, "-c", program], preexec_fn=pin) == b"1\n"
 
 
 def test_the_user_overrules_slurm(monkeypatch):

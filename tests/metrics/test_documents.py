@@ -11,7 +11,7 @@ def parse(text):
 
 
 def test_nested_mappings_know_their_lines():
-    inner = parse("a: 1\nb:\n  c: [x]\n").field("b", documents.Table)
+    inner = parse("a: 1\nb:\n  c: [x]\n").field("b", documents.Entries)
     with pytest.raises(SourceError, match=r"file\.yaml: line 3: 'c' must be text"):
         inner.field("c", str)
 

@@ -6,7 +6,7 @@ from rocprof_pipeline.counters import gpus
 from rocprof_pipeline.metrics.additivity import adds_up
 from rocprof_pipeline.metrics.catalog import Catalog
 from rocprof_pipeline.metrics.definitions import builtin, load
-from rocprof_pipeline.readers.topology import agent_definitions
+from rocprof_pipeline.readers.gpu_files import agent_definitions
 from rocprof_pipeline.tables.agents import Agent
 from tests.metrics.mended import mended
 

@@ -7,7 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rocprof_pipeline as rp
-from rocprof_pipeline.tables.schemas import DIMENSIONS
+from rocprof_pipeline.tables.declarations import DIMENSIONS
 from tests.metrics.mended import mended
 
 GPUS = ["mi100", "mi210", "mi250x", "mi300a", "mi300x", "mi350x", "gfx1032", "gfx1102", "gfx1201"]

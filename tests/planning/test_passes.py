@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 
 from rocprof_pipeline.counters.gpus import properties_of
 from rocprof_pipeline.metrics.catalog import Catalog
-from rocprof_pipeline.planning.packing import pack
-from rocprof_pipeline.planning.passes import plan_groups
-from rocprof_pipeline.planning.registers import Registers
+from rocprof_pipeline.planning.configs import Registers
+from rocprof_pipeline.planning.passes import pack, plan_groups
 from rocprof_pipeline.planning.requests import read_request
 from rocprof_pipeline.profile.gpu_catalog import catalog
 from rocprof_pipeline.tables.agents import Agent

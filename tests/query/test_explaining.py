@@ -7,11 +7,11 @@ def test_it_shows_definitions_inputs_and_constants(shared):
     text = rp.scan(shared / "cases" / "summed-grbm" / "rocpd").explain("MfmaUtil")
     for part in ("MfmaUtil = ", "= 60,800,000", "max) = 100,000", "simd_count = 1,216", "= 50\n"):
         assert part in text
-    assert text.endswith("No doubts.")
+    assert text.endswith("No diagnostics.")
     assert repr(text) == text
 
 
-def test_it_shows_doubts_and_origins(shared):
+def test_it_shows_diagnostics_and_origins(shared):
     case = shared / "cases" / "cross-pass-noise"
     with pytest.warns(rp.ProfilerWarning):
         text = rp.scan(case / "split", definitions=case / "metrics.yaml").explain("X_WRITES_32B")
@@ -28,7 +28,7 @@ def test_a_metric_that_was_not_collected_is_explained_and_an_unknown_one_is_not(
         profile.explain("VALUBussy")
 
 
-def test_it_shows_what_was_doubtful_about_groups(shared):
+def test_it_shows_the_diagnostics_of_groups(shared):
     profile = rp.scan(shared / "cases" / "rotating-counter-groups" / "rocpd")
     assert "it is estimated" in profile.explain("L2CacheHit")
     with pytest.warns(rp.ProfilerWarning):

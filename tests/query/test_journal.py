@@ -37,9 +37,9 @@ def test_a_flood_of_warnings_is_cut_short_and_none_is_lost():
     journal = Journal(strict=False)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        journal.note(None, [Diagnostic("cut_file", "a.csv", f"cut at {n}") for n in range(100)])
+        journal.report(None, [Diagnostic("cut_file", "a.csv", f"cut at {n}") for n in range(100)])
     assert len(caught) == MAX_WARNINGS + 1
-    assert len(journal.noted(None)) == 100
+    assert len(journal.kept(None)) == 100
 
 
 def test_metrics_with_the_same_doubt_share_a_warning(shared):

@@ -1,6 +1,6 @@
 import pytest
 
-from rocprof_pipeline.assembly.discovery import find
+from rocprof_pipeline.discovery.find import find
 from rocprof_pipeline.readers.locations import listing, natural, shown
 from rocprof_pipeline.tables.errors import SourceError
 from tests.assembly.made import column, write_csv
@@ -19,7 +19,7 @@ def test_an_object_store_gives_what_the_folder_does(s3, folder, path):
     s3.upload(folder, "bucket/places")
     (capture,) = find(f"s3://bucket/places/{path}").captures
     assert capture.name == "s3://bucket/places/runs/a"
-    assert capture.capture_id() == find(folder).captures[0].capture_id()
+    assert capture.read_id() == find(folder).captures[0].read_id()
     assert column(capture, "dispatches", "architecture") == ["gfx942"] * 2
 
 

@@ -3,7 +3,8 @@ from hypothesis import given
 
 import rocprof_pipeline as rp
 from rocprof_pipeline.counters.blocks import dimensions
-from rocprof_pipeline.readers.topology import agent_definitions, agent_properties, gpus
+from rocprof_pipeline.readers.gpu_files import agent_definitions, agent_properties
+from rocprof_pipeline.readers.topology import gpus
 from rocprof_pipeline.tables.agents import Agent
 from tests.metrics.damage import damaged
 

@@ -8,7 +8,7 @@ import polars as pl
 from polars.testing import assert_frame_equal
 
 import rocprof_pipeline as rp
-from rocprof_pipeline.tables.schemas import SCHEMAS
+from rocprof_pipeline.tables.declarations import TABLES
 
 RUNS = {
     "csv": "cases/ratio-of-totals/csv",
@@ -56,7 +56,7 @@ def dispatch_counts(lake):
         return sorted(rp.scan(lake).dispatches.group_by("capture_id").len().collect()["len"])
 
 
-def assert_same_tables(one, other, tables=SCHEMAS):
+def assert_same_tables(one, other, tables=TABLES):
     for table in tables:
         frames = (getattr(profile, table).collect() for profile in (one, other))
         assert_frame_equal(*(in_order(frame) for frame in frames), check_exact=True)

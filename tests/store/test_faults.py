@@ -137,7 +137,7 @@ def test_a_tag_that_comes_during_a_supersession_reaches_the_successor(proxy, tmp
 def test_a_manifest_without_files_does_not_fail_the_others(tmp_path):
     for pid in (7, 8):
         rp.scan(write_run(tmp_path / f"run{pid}", pid - 4, pid=pid)).write(tmp_path / "lake")
-    lost, _ = sorted((tmp_path / "lake/dispatches").iterdir())
+    lost, _ = sorted((tmp_path / "lake/processes").iterdir())
     (lost / "data.parquet").unlink()
     with pytest.warns(rp.ProfilerWarning, match=lost.name):
         assert rp.scan(tmp_path / "lake").captures.collect().height == 1

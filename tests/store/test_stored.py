@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rocprof_pipeline as rp
-from rocprof_pipeline.store import sample_reading, sample_writing
+from rocprof_pipeline.store import samples as stored_samples
 from rocprof_pipeline.store.folders import DiskFolder
 from rocprof_pipeline.store.stored import open_lake
 from tests.store.lakes import assert_same_tables, edit_manifest, in_order
@@ -22,8 +22,8 @@ WHOLE = ("GPU_UTIL", "VALUBusy", "FETCH_SIZE", "TA_BUSY_avr", "reduce(TCC_HIT,mi
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(sample_writing, "CHUNK_VALUES", 10_000)
-    monkeypatch.setattr(sample_writing, "GROUP_VALUES", 1000)
+    monkeypatch.setattr(stored_samples, "CHUNK_VALUES", 10_000)
+    monkeypatch.setattr(stored_samples, "GROUP_VALUES", 1000)
 
 
 @pytest.fixture
@@ -94,15 +94,15 @@ def test_many_chunks_give_the_same_samples_and_metrics(tmp_path, small_chunks):
 def test_blocks_pass_over_other_dispatches_and_counters(tmp_path, small_chunks):
     rp.simulate(dispatches=23).write(tmp_path)
     (capture,) = open_lake(str(tmp_path))
-    whole = list(capture.blocks())
-    (block,) = capture.blocks(np.array([17]), frozenset({"TCC_HIT"}))
+    whole = list(capture.read_blocks())
+    (block,) = capture.read_blocks(np.array([17]), frozenset({"TCC_HIT"}))
     assert 17 in block.dispatches and len(block.dispatches) < 8
     assert "TCC_HIT" in block.layout.slots and block.layout.width < whole[0].layout.width / 4
 
 
 def test_whole_reductions_decode_no_list(tmp_path, monkeypatch):
     rp.simulate().write(tmp_path)
-    monkeypatch.delattr(sample_reading._ChunkReader, "values")
+    monkeypatch.delattr(stored_samples._ChunkReader, "values")
     assert rp.scan(tmp_path).metrics(*WHOLE, by="kernel_name").collect().height == 5
 
 
@@ -231,8 +231,10 @@ def test_columns_and_diagnostics_of_other_releases_are_borne(tmp_path):
     rp.simulate(dispatches=2).write(tmp_path)
     rewrite(tmp_path, "dispatches", lambda frame: frame.drop("queue_id").with_columns(newer=1))
     row = {"code": "newer_code", "source": "a.db", "count": 1, "message": "seen"}
-    rewrite(tmp_path, "diagnostics", lambda frame: pl.DataFrame([row]))
     (capture,) = open_lake(str(tmp_path))
+    pl.DataFrame([row]).write_parquet(
+        tmp_path / "diagnostics" / capture.read_id() / "data.parquet", mkdir=True
+    )
     edit_manifest(tmp_path, rows=capture.manifest.rows | {"diagnostics": 1}, newer_field=1)
     lake = rp.scan(tmp_path)
     assert lake.dispatches.collect()["queue_id"].to_list() == [None, None]

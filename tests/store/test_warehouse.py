@@ -21,7 +21,8 @@ def lake(tmp_path_factory):
 def test_every_row_is_exported_once_in_a_file_a_partition(lake, tmp_path):
     definitions = rp.export(lake, tmp_path)
     for table, schema in STORED.items():
-        stored = pl.read_parquet(lake / table / "*/*.parquet")
+        files = lake.glob(f"{table}/*/*.parquet")
+        stored = pl.concat([pl.DataFrame(schema=pl.Schema(schema)), *map(pl.read_parquet, files)])
         exported = pl.read_parquet(tmp_path / table / "*/*/*.parquet", hive_partitioning=False)
         assert in_order(exported).equals(in_order(stored))
         assert len(list((tmp_path / table).rglob("*.parquet"))) == 2

@@ -11,8 +11,7 @@ import polars as pl
 
 from rocprof_pipeline.analysis.panels.files import Cell
 from rocprof_pipeline.analysis.panels.machine import CLOCKS, Machine
-from rocprof_pipeline.analysis.panels.multiplexing import Filled
-from rocprof_pipeline.analysis.panels.readings import DESCRIPTIVE, NotCollected, Readings
+from rocprof_pipeline.analysis.panels.readings import DESCRIPTIVE, Filled, NotCollected, Readings
 from rocprof_pipeline.analysis.panels.terms import Formula
 from rocprof_pipeline.counters import gpus
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rocprof_pipeline.analysis.panels.syntax import PLACEHOLDER
-from rocprof_pipeline.metrics.documents import Table, load_document
+from rocprof_pipeline.metrics.documents import Entries, load_document
 from rocprof_pipeline.metrics.syntax import MAX_LENGTH
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError
 
@@ -136,11 +136,11 @@ def _installed() -> Path:
     return folder
 
 
-def _cells_of_file(document: Table, variables: Mapping[str, float], per: str) -> Iterator[Cell]:
-    for source in document.field("Panel Config", Table).list_of("data source", Table):
+def _cells_of_file(document: Entries, variables: Mapping[str, float], per: str) -> Iterator[Cell]:
+    for source in document.field("Panel Config", Entries).list_of("data source", Entries):
         if "metric_table" not in source:
             continue
-        table = source.field("metric_table", Table)
+        table = source.field("metric_table", Entries)
         if not re.fullmatch("[0-9]{1,9}", str(table.get("id"))):
             raise table.error("'id' must be a whole number")
         panel, number = divmod(int(table["id"]), 100)
@@ -154,21 +154,21 @@ def _cells_of_file(document: Table, variables: Mapping[str, float], per: str) ->
 
 
 def _entries(
-    table: Table, variables: Mapping[str, float]
-) -> Iterator[tuple[str, Table, int | None]]:
+    table: Entries, variables: Mapping[str, float]
+) -> Iterator[tuple[str, Entries, int | None]]:
     if not table.get("metric"):
         return
-    metrics = table.field("metric", Table)
+    metrics = table.field("metric", Entries)
     channels = _channels(metrics, variables) if "placeholder_range" in metrics else [None]
     for key in metrics:
         if key != "placeholder_range":
-            entry = metrics.field(key, Table)
+            entry = metrics.field(key, Entries)
             for channel in channels:
                 yield str(key).replace(PLACEHOLDER, str(channel)), entry, channel
 
 
-def _channels(metrics: Table, variables: Mapping[str, float]) -> range:
-    ranges = metrics.field("placeholder_range", Table)
+def _channels(metrics: Entries, variables: Mapping[str, float]) -> range:
+    ranges = metrics.field("placeholder_range", Entries)
     count = ranges.get(PLACEHOLDER)
     if isinstance(count, str) and count.startswith("$") and count[1:] in variables:
         count = int(variables[count[1:]])
@@ -180,10 +180,10 @@ def _channels(metrics: Table, variables: Mapping[str, float]) -> range:
 
 
 def _formulas(
-    table: Table, entry: Table
+    table: Entries, entry: Entries
 ) -> Iterator[tuple[str, str | None, Statistic | None, str | None]]:
     """The title, the formula, the statistic and the peak of each column."""
-    header = table.field("header", Table)
+    header = table.field("header", Entries)
     keys = [key for key in header if key != "metric"]
     given = [key for key in entry if key != "coll_level"]
     if not any(key in entry or key in _TEXT_KEYS for key in keys) and len(given) != len(keys):
@@ -192,8 +192,12 @@ def _formulas(
         if key in _TEXT_KEYS:
             continue
         # rocprofiler-compute goes by position, so a key unlike the header's still counts.
-        stray = position < len(given) and given[position] not in (*header, *_TEXT_KEYS, *_SHARES)
-        formula = _formula(entry, given[position] if stray and key not in entry else key)
+        is_renamed = position < len(given) and given[position] not in (
+            *header,
+            *_TEXT_KEYS,
+            *_SHARES,
+        )
+        formula = _formula(entry, given[position] if is_renamed and key not in entry else key)
         if key == "expr" and table.get("cli_style") == "simple_box":
             yield from ((title, formula, statistic, None) for title, statistic in _BOX.items())
         elif key in _SHARES and entry.get(key) is True:
@@ -204,13 +208,13 @@ def _formulas(
             yield str(header[key]), formula, None, None
 
 
-def _titled(header: Table, entry: Table, *titles: str) -> str | None:
+def _titled(header: Entries, entry: Entries, *titles: str) -> str | None:
     """The formula under the first of these titles that the table has."""
     keys = [key for title in titles for key in header if header[key] == title]
     return _formula(entry, keys[0]) if keys else None
 
 
-def _formula(entry: Table, key: Any) -> str | None:
+def _formula(entry: Entries, key: Any) -> str | None:
     value = entry.get(key)
     if isinstance(value, dict | list):
         raise entry.error(f"'{key}' must be a formula")
@@ -219,7 +223,7 @@ def _formula(entry: Table, key: Any) -> str | None:
     return None if value in (None, 0, "", "None") else str(value)
 
 
-def _unit(entry: Table, per: str) -> str | None:
+def _unit(entry: Entries, per: str) -> str | None:
     unit = next((str(entry[key]) for key in _UNIT_KEYS if entry.get(key)), None)
     if unit and (amount := _PER_NORMALIZATION.fullmatch(unit)):
         return f"{amount[1]} {per}"

@@ -23,7 +23,7 @@ _REQUIRED = (
 _CHANNELS = ("num_memory_channels", "num_hbm_channels")  # The name since 3.8, and before.
 STATED = (*_REQUIRED, *_CHANNELS, "num_xcd", "num_gl1c", "hbm_bw")
 
-_DENOMINATORS = {
+DENOMINATORS = {
     "per_kernel": "1",
     "per_wave": "SQ_WAVES",
     "per_cycle": "$GRBM_GUI_ACTIVE_PER_XCD",
@@ -39,7 +39,7 @@ def derived(normalization: str, release: Release) -> dict[str, str]:
         else "ROUND(AVG(4 * SQ_BUSY_CU_CYCLES / $GRBM_GUI_ACTIVE_PER_XCD), 0)"
     )
     return {
-        "denom": _DENOMINATORS[normalization],
+        "denom": DENOMINATORS[normalization],
         **{
             f"{counter}_PER_XCD": f"{counter} / $num_xcd"
             for counter in ("GRBM_GUI_ACTIVE", "GRBM_COUNT", "GRBM_SPI_BUSY")

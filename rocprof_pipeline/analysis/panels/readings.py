@@ -13,8 +13,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rocprof_pipeline.assembly.capture import Capture
+from rocprof_pipeline.assembly.keys import among
 from rocprof_pipeline.counters.layouts import Block, Layout
-from rocprof_pipeline.query.keys import among
 from rocprof_pipeline.readers.formats import workload
 
 Reals = NDArray[np.float64]
@@ -35,6 +35,8 @@ DESCRIPTIVE = {
 }
 _ACCUMULATED = "_ACCUM"
 _INSTANCE = re.compile(r"(\w+)\[(\d{1,9})\]")
+_POLICY = "iteration_multiplexing"
+_SHAPE = ("kernel_name", "grid_size", "workgroup_size", "lds_bytes")
 
 
 class NotCollected(Exception):
@@ -60,7 +62,7 @@ class Readings:
         self._add_up = not is_workload(capture)
         present = set(dispatches.select("agent_id", "pass_id").unique().rows())
         self._layouts: dict[int, list[Layout]] = defaultdict(list)
-        for collected in capture.layouts():
+        for collected in capture.read_layouts():
             if (collected.agent_id, collected.pass_id) in present:
                 self._layouts[collected.pass_id].append(collected.layout)
         order = dispatches.sort("timed", "pass_id", descending=[True, False])["pass_id"]
@@ -71,7 +73,7 @@ class Readings:
         # the last reading of a counter counts.
         self.stacked = not self._add_up and not stated(capture, "wide_passes")
         if self.stacked:
-            sources = dict(capture.table("processes", ["pass_id", "source"]).rows())
+            sources = dict(capture.read("processes", ["pass_id", "source"]).rows())
             self._passes.sort(key=lambda pass_id: (sources[pass_id], pass_id))
 
     def find(self, name: str, level: str | None = None) -> Input:
@@ -160,7 +162,7 @@ class Readings:
     def _blocks(self, counters: frozenset[str]) -> Iterator[tuple[Block, int, NDArray[np.int64]]]:
         """Each block, cut down to the launches, with its pass and their rows."""
         rows, passes = (self._dispatches[name].to_numpy() for name in ("row", "pass_id"))
-        for block in self._capture.blocks(self._keys, counters):
+        for block in self._capture.read_blocks(self._keys, counters):
             ours, at = among(block, self._keys)
             if len(at):
                 yield ours, int(passes[at[0]]), rows[at]
@@ -185,18 +187,18 @@ class _Slots(NamedTuple):
 
 
 def is_workload(capture: Capture) -> bool:
-    return workload.NAME in capture.table("captures", ["format"])["format"]
+    return workload.NAME in capture.read("captures", ["format"])["format"]
 
 
 def stated(capture: Capture, fact: str) -> object:
     """What a workload says of how it was recorded."""
-    details = capture.table("agents", ["details"])["details"].drop_nulls()
+    details = capture.read("agents", ["details"])["details"].drop_nulls()
     return json.loads(details[0]).get(fact) if len(details) else None
 
 
 def level_passes(capture: Capture) -> dict[str, int]:
     """The `pass_id` of each of a workload's level files, by its level counter."""
-    processes = capture.table("processes", ["source", "pass_id", "format"])
+    processes = capture.read("processes", ["source", "pass_id", "format"])
     return {
         level: pass_id
         for source, pass_id, _ in processes.filter(format=workload.NAME).rows()
@@ -211,3 +213,83 @@ def _names_of(name: str) -> list[str]:
 
 def _spans_of(name: str) -> tuple[str, ...]:
     return name, name.removesuffix("_sum"), name.partition("[")[0]
+
+
+def counter_sets(capture: Capture) -> pl.DataFrame | None:
+    """A number for the `set` of counters that each dispatch read. None unless they take turns."""
+    layouts = {collected.layout for collected in capture.read_layouts()}
+    numbers: dict[frozenset[str], int] = {}
+    found = []
+    for block in capture.read_blocks():
+        read = ~np.isnan(block.data)
+        if len(layouts) == 1 and read.all(axis=1).any():
+            return None
+        names = np.array([span.counter for span in block.layout.spans])
+        firsts = np.array([slots.start for slots in block.layout.slots.values()], np.intp)
+        read = read[:, firsts if block.order is None else block.order[firsts]]
+        rows = [row.tobytes() for row in read]
+        number = {
+            row: numbers.setdefault(frozenset(names[np.frombuffer(row, bool)]), len(numbers))
+            for row in dict.fromkeys(rows)
+        }
+        sets = pl.Series([number[row] for row in rows], dtype=pl.Int64)
+        found.append(pl.DataFrame({"dispatch_key": block.dispatches, "set": sets}))
+    # A dispatch with every counter shows that the others have merely lost some.
+    if not numbers or frozenset().union(*numbers) in numbers:
+        return None
+    return pl.concat(found).filter(pl.col("set") != numbers.get(frozenset(), -1))
+
+
+class Filled(Readings):
+    """A launch takes the counters that it lacks from other launches, as in rocprofiler-compute.
+
+    That is from the next launch of its round that has them, or else from the latest earlier one.
+    `dispatches` are all of the capture, since a filter may leave out the launch that was measured.
+    """
+
+    def __init__(
+        self, capture: Capture, dispatches: pl.DataFrame, sets: pl.DataFrame, launches: pl.Series
+    ) -> None:
+        turns = _turns(dispatches.join(sets, "dispatch_key", "left"), stated(capture, _POLICY))
+        super().__init__(capture, turns, turns.height)
+        chosen = launches.to_frame().join(turns, "launch_key", maintain_order="left")
+        self.rows, self._chosen = chosen.height, chosen["row"].to_numpy()
+        self._first, self._last = chosen["first"].to_numpy(), chosen["last"].to_numpy()
+        self._durations = turns["duration_ns"].cast(pl.Float64).to_numpy()
+        self._lengths: dict[Input, float] = {}
+
+    def values(self, inputs: Sequence[Input]) -> Reals:
+        filled = np.full((len(inputs), self.rows), np.nan)
+        for source, read, target in zip(inputs, super().values(inputs), filled, strict=True):
+            if source.name in DESCRIPTIVE:
+                target[:] = read[self._chosen]
+            elif len(measured := np.flatnonzero(~np.isnan(read))):
+                at = measured.searchsorted(self._chosen)
+                ahead = measured[at.clip(max=len(measured) - 1)]
+                rows = np.where(ahead <= self._last, ahead, measured[(at - 1).clip(0)])
+                own = (self._first <= rows) & (rows <= self._last)
+                target[own] = read[rows[own]]
+                if own.any():
+                    self._lengths[source] = self._durations[rows[own]].mean()
+        return filled
+
+    def length(self, source: Input) -> float | None:
+        return self._lengths.get(source)
+
+
+def _turns(dispatches: pl.DataFrame, policy: object) -> pl.DataFrame:
+    """Each with its `row`, the `first` row of its kernel and the `last` row of its round."""
+    dispatches = dispatches.sort("dispatch_key")
+    # The turns go by kernel name, or start again for each shape of launch.
+    starts = dispatches.drop_nulls("set").unique(_SHAPE, keep="first")["set"]
+    by_shape = policy != "kernel" if policy else starts.n_unique() == 1
+    kernel = list(_SHAPE) if by_shape else ["kernel_name"]
+    row, sets = pl.col("row"), pl.col("set").drop_nulls()
+    period = ((~sets.is_first_distinct()).cum_sum() == 0).sum().clip(1)
+    return (
+        dispatches.sort(*kernel, "dispatch_key")
+        .with_row_index("row")
+        .with_columns(first=row.min().over(kernel), period=period.over(kernel))
+        .with_columns(round=(row - pl.col("first")) // pl.col("period"))
+        .with_columns(last=row.max().over("first", "round"))
+    )

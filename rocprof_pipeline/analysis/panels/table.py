@@ -5,9 +5,8 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from rocprof_pipeline.analysis.panels.aggregating import Groups
 from rocprof_pipeline.analysis.panels.caveats import caveats
-from rocprof_pipeline.analysis.panels.evaluating import evaluate
+from rocprof_pipeline.analysis.panels.evaluating import Groups, evaluate
 from rocprof_pipeline.analysis.panels.files import Cell, Release, release_of
 from rocprof_pipeline.analysis.panels.machine import Machine
 from rocprof_pipeline.analysis.panels.readings import Readings

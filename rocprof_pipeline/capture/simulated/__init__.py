@@ -1,11 +1,12 @@
 """A simulated GPU, for trying the pipeline and testing it with no hardware."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
-from rocprof_pipeline.analysis.bottlenecks import UNITS
-from rocprof_pipeline.assembly.assembled import FileCapture
+from rocprof_pipeline.analysis.verdicts import UNITS
+from rocprof_pipeline.assembly.from_files import FileCapture
 from rocprof_pipeline.capture.simulated.gpu import LABEL, SimulatedRun
 from rocprof_pipeline.capture.simulated.program import KERNELS
 from rocprof_pipeline.metrics.catalog import Catalog
@@ -63,9 +64,12 @@ def simulate(
         _whole("seed", seed, 0, 2**64 - 1),
         _factors(slowdown or {}),
     )
-    # Generating a batch again is quicker than keeping it.
-    capture = FileCapture(f"{LABEL} GPU", [run.process()], keep=False)
-    return Profile(Selection([capture], options))
+    return Profile(Selection([_capture(run)], options))
+
+
+def _capture(run: SimulatedRun) -> FileCapture:
+    """Generating a batch again is quicker than keeping it."""
+    return FileCapture(f"{LABEL} GPU", [run.process()], keep=False, reopen=partial(_capture, run))
 
 
 def _properties(gpu: Gpu) -> dict[str, Any]:

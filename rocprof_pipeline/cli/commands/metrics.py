@@ -15,7 +15,7 @@ def run(
     by: options.By = None,
     where: options.Where = None,
     explain: Annotated[
-        bool, typer.Option("--explain", help="Show each metric's definition, inputs and doubts.")
+        bool, typer.Option("--explain", help="Show each metric's definition, inputs and problems.")
     ] = False,
     definitions: options.DefinitionFiles = None,
     agent: options.AgentFile = None,
@@ -41,7 +41,7 @@ def run(
             text = "\n\n".join(profile.explain(formula) for formula in formulas.values())
         else:
             frame = profile.metrics(by=by, **formulas)
-            if not by and len(profile._selection.captures) == 1:
+            if not by and profile.captures.select("name").collect().height == 1:
                 frame = frame.drop("capture_id")  # It would cost a second reading of the files.
             result = frame.collect()
     say_if_simulated(profile)

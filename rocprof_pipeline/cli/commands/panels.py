@@ -36,7 +36,7 @@ def run(
         if panel:
             chosen = ((pl.col("metric_id") + ".").str.starts_with(f"{part}.") for part in panel)
             cells = cells.filter(pl.any_horizontal(chosen))
-        if len(profile._selection.captures) == 1:
+        if profile.captures.select("name").collect().height == 1:
             cells = cells.drop("capture_id")  # It would cost a second reading of the files.
         result = cells.collect()
     say_if_simulated(profile)

@@ -76,5 +76,5 @@ def run(
         Journal(strict=False).announce(recording.capture.diagnostics())
         if operators and not has_ranges(recording.capture):
             say(f"warning: {NONE_SEEN}")
-        say(f"Capture {recording.capture.capture_id()} is in {output}.")
+        say(f"Capture {recording.capture.read_id()} is in {output}.")
     raise typer.Exit(recording.exit_code or int(recording.was_refused))

@@ -21,16 +21,16 @@ def run(
 
     As CSV or JSON it gives the statistics of all kernels, and nothing else.
     """
-    from rocprof_pipeline.profile.summary import summary
-
-    with progress("Reading"):
-        profile = options.open_profile(sources, None, agent, strict, where, group=group)
-        if format == options.Format.table:
-            sections = summary(profile, top).values()
-        else:
-            kernels = profile.kernel_stats().collect()
+    arguments = sources, None, agent, strict, where, False, group
     if format == options.Format.table:
+        from rocprof_pipeline.report.summary import summary
+
+        with progress("Reading"):
+            sections = summary(options.open_selection(*arguments), top).values()
         print(printable("\n\n".join("\n".join(section.lines()) for section in sections)))
-    else:
-        say_if_simulated(profile)
-        show(kernels, format)
+        return
+    with progress("Reading"):
+        profile = options.open_profile(*arguments)
+        kernels = profile.kernel_stats().collect()
+    say_if_simulated(profile)
+    show(kernels, format)

@@ -161,11 +161,6 @@ def top_clock(agent: Agent) -> float | None:
     return stated or None
 
 
-def known_gpus() -> dict[str, dict[str, Any]]:
-    """The driver's properties of each product."""
-    return {p.name: _properties(p) for family in families().values() for p in family.products}
-
-
 def is_name(text: str) -> bool:
     """Whether text is meant as a GPU's name, and not as the path of its description."""
     if Path(text).is_file() or (Path(text).is_dir() and not text.isalnum()):

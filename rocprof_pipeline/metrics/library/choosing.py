@@ -47,6 +47,9 @@ class Choice:
             self._chosen[name] = next((w for w in ways if self._can_compute(w.formula)), found)
         return self._chosen[name]
 
+    def has_alternatives(self, name: str) -> bool:
+        return name in self._library and bool(self._library[name].alternatives)
+
     def overrules(self, name: str) -> bool:
         """Whether the capture's formula for `name` is wrong, or of no use where ours is."""
         is_other = self.find(name) is not self._library.get(name)
@@ -65,7 +68,7 @@ class Choice:
             pending += users.pop(name, [])
         return found
 
-    def doubted(self, name: str) -> tuple[str, ...]:
+    def suspects(self, name: str) -> tuple[str, ...]:
         """The wrong formulas that a stored value can come from, as the capture does not say."""
         stated, ours = self._stored.get(name), self._library.get(name)
         if stated and stated.formula in self._library:  # Just another name for a metric.

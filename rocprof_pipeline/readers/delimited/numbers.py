@@ -26,18 +26,18 @@ def decimal_mark(integers: pl.Series, reals: pl.Series, separator: str) -> str |
     for mark, other in _OTHER.items():
         if integers.str.contains(rf"^\d{{1,3}}[{other}](?:[1-9]\d\d|\d[1-9]\d|\d\d[1-9])$").any():
             return mark
-    doubtful = two_way(cells, separator)
-    if doubtful.is_empty():
+    ambiguous = two_way(cells, separator)
+    if ambiguous.is_empty():
         return "." if separator == "," else _commoner(cells)
     # Where thousands are not grouped, the mark in 1.234 is a decimal one.
     ungrouped = reals.str.contains(r"^\d{4}").any()
-    return _commoner(doubtful) if ungrouped else None
+    return _commoner(ambiguous) if ungrouped else None
 
 
 def two_way(cells: pl.Series, separator: str) -> pl.Series:
     """Cells like 1,234. Between commas, 1.234 is what a profiler writes."""
-    doubtful = cells.filter(cells.str.contains(_EITHER_WAY))
-    return doubtful.filter(doubtful.str.contains(",")) if separator == "," else doubtful
+    ambiguous = cells.filter(cells.str.contains(_EITHER_WAY))
+    return ambiguous.filter(ambiguous.str.contains(",")) if separator == "," else ambiguous
 
 
 def inflated(reals: pl.Series) -> pl.Series:

@@ -8,11 +8,9 @@ import polars as pl
 
 from rocprof_pipeline.kernels.threads import read_ahead
 from rocprof_pipeline.readers.delimited import numbers
-from rocprof_pipeline.readers.delimited.careful import CarefulReading
-from rocprof_pipeline.readers.delimited.folded import folds_well, listed, read_folded
+from rocprof_pipeline.readers.delimited.careful import CarefulReading, read_unended
 from rocprof_pipeline.readers.delimited.header import Columns, Header, find_header
-from rocprof_pipeline.readers.delimited.regular import read_regular
-from rocprof_pipeline.readers.delimited.unended import read_unended
+from rocprof_pipeline.readers.delimited.regular import folds_well, listed, read_folded, read_regular
 from rocprof_pipeline.readers.delimited.windows import (
     MAX_RECORD_BYTES,
     Window,
@@ -33,17 +31,17 @@ _WINDOWS_FOLDED, _PIECES = 8, 2
 Reading = tuple[pl.DataFrame, list[Diagnostic]]
 
 
-def find_table(file: SourceFile, *names: str) -> "Table | None":
+def find_table(file: SourceFile, *names: str) -> "CsvTable | None":
     """The table whose header has all of `names`, in any spelling. This reads the file's head."""
     header = find_header(file.head, names)
     if header and header.end == HEAD_BYTES:
         with opened(file) as stream:
             header = find_header(stream.read(MAX_RECORD_BYTES), names)
-    return Table(file, header) if header else None
+    return CsvTable(file, header) if header else None
 
 
 @dataclass(frozen=True)
-class Table:
+class CsvTable:
     """`stretch` is the bytes of the records that are wanted, if not all are."""
 
     file: SourceFile
@@ -79,15 +77,16 @@ class Table:
         Columns are named as in `columns`. Spaces around a text may or may not be kept.
         """
         columns = self._present(columns)
-        notes: dict[tuple[str, str], Diagnostic] = {}
+        alike: dict[tuple[str, str], Diagnostic] = {}
         for frame, diagnostics in self._readings(columns):
             for new in diagnostics:
                 # Messages differ by their example; the first word is the column, if there is one.
-                old = notes.setdefault((new.code, new.message.split()[0]), replace(new, count=0))
-                notes[new.code, new.message.split()[0]] = replace(old, count=old.count + new.count)
+                key = new.code, new.message.split()[0]
+                old = alike.setdefault(key, replace(new, count=0))
+                alike[key] = replace(old, count=old.count + new.count)
             if frame.height:
                 yield frame
-        yield from notes.values()
+        yield from alike.values()
 
     def read(self, columns: Columns) -> Reading:
         """All records at once, for a table that is known to be small."""
@@ -117,14 +116,16 @@ class Table:
         windows = self._windows.between(*(self.stretch or (self.header.end, self.size)), size)
         coarse = False
         for readings in (read_ahead if self.size > size else map)(read, windows):
-            for frame, notes in readings:
+            for frame, diagnostics in readings:
                 # A last batch may have too few rows to show it.
                 times = [name for name in columns.interval or () if name in frame]
                 if coarse := coarse or any(numbers.are_too_coarse(frame[name]) for name in times):
                     message = "its times keep only 15 digits, too few for a duration, and are null"
-                    notes.append(Diagnostic("digits_lost", self.file.name, message, frame.height))
+                    diagnostics.append(
+                        Diagnostic("digits_lost", self.file.name, message, frame.height)
+                    )
                     frame = frame.with_columns(frame[name].clear(frame.height) for name in times)
-                yield frame, notes + self._lost_digits(frame, columns)
+                yield frame, diagnostics + self._lost_digits(frame, columns)
         ended = self._windows.read(self.header.end - 1, self.header.end) in b"\r\n"
         if cause := self.file.damage or (not ended and "it stops within its header"):
             yield pl.DataFrame(), [Diagnostic("cut_file", self.file.name, cause)]
@@ -142,21 +143,21 @@ class Table:
     def _plain(self, window: Window, columns: Columns) -> list[Reading]:
         start, stop = window
         if stop:
-            frame, notes = self._reading(self._windows.read(start, stop), columns)
+            frame, diagnostics = self._reading(self._windows.read(start, stop), columns)
         else:
             lines = self._windows.read(start, start + self._windows.usual_size)
-            frame, notes = self._whole_lines(lines, columns)
+            frame, diagnostics = self._whole_lines(lines, columns)
             message = f"a line is over {MAX_RECORD_BYTES:,} bytes long, and reading ends there"
-            notes.append(Diagnostic("damaged_record", self.file.name, message))
-        return [(listed(frame, columns), notes)]
+            diagnostics.append(Diagnostic("damaged_record", self.file.name, message))
+        return [(listed(frame, columns), diagnostics)]
 
     def _reading(self, window: bytes, columns: Columns) -> Reading:
-        frame, notes = self._whole_lines(window, columns)
+        frame, diagnostics = self._whole_lines(window, columns)
         end = after_last_break(window)
         if self.file.damage or not window[end:].strip(b" ,;\t|"):
-            return frame, notes
-        record, doubts = read_unended(self._careful(columns), window[end:], window[:end][-64:])
-        return pl.concat([frame, record]), notes + doubts
+            return frame, diagnostics
+        record, of_last = read_unended(self._careful(columns), window[end:], window[:end][-64:])
+        return pl.concat([frame, record]), diagnostics + of_last
 
     def _whole_lines(self, window: bytes, columns: Columns) -> Reading:
         window = unix_lines(window[: after_last_break(window)])

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import islice
 from typing import IO
 
-from rocprof_pipeline.readers.delimited.cells import MAX_RECORD_LINES
+from rocprof_pipeline.readers.delimited.careful import MAX_RECORD_LINES
 from rocprof_pipeline.readers.delimited.header import LINE, Header
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.tables.errors import SourceError

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from rocprof_pipeline.readers.delimited import Table
+from rocprof_pipeline.readers.delimited.table import CsvTable
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.records import NO_AGENT, Format, Process
 from rocprof_pipeline.readers.topology import rocminfo
 from rocprof_pipeline.readers.topology.gpus import Properties, agent_rows, shared_properties
-from rocprof_pipeline.readers.wide.columns import find_dispatch_table, is_long
-from rocprof_pipeline.readers.wide.process import wide_process
+from rocprof_pipeline.readers.wide import find_dispatch_table, is_long, wide_process
 from rocprof_pipeline.tables.agents import Agent
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 
@@ -40,7 +39,7 @@ def _printout_for(file: SourceFile, printouts: list[SourceFile]) -> SourceFile |
     return chosen[0] if len(chosen) == 1 else None
 
 
-def _process(table: Table, printout: SourceFile | None) -> Process:
+def _process(table: CsvTable, printout: SourceFile | None) -> Process:
     gpus = rocminfo.gpus(printout) if printout else []
     shared = shared_properties(gpus)
     process = wide_process(table, _format_of(table), Agent.of(shared or {}))
@@ -61,10 +60,10 @@ def _numbered(gpus: list[Properties], shared: Properties | None) -> list[Propert
     return [*nodes.values(), *others]
 
 
-def _format_of(table: Table) -> str:
+def _format_of(table: CsvTable) -> str:
     if table.has("gpu-id") or table.has("queue-id"):
         return "rocprof v1 CSV"
     return "rocprofv2 CSV" if table.has("GPU_ID") else "pivoted CSV"
 
 
-FORMAT = Format("rocprof v1 or v2 CSV", _recognise, processes, richness=10)
+FORMAT = Format("rocprof v1 or v2 CSV", _recognise, processes, precedence=10)

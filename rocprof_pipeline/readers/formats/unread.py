@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
-from rocprof_pipeline.readers.delimited import find_table
+from rocprof_pipeline.readers.delimited.table import find_table
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.records import Format
 from rocprof_pipeline.readers.topology import kfd, listing

@@ -20,7 +20,6 @@ Columns = NDArray[np.int64]
 # Adjacent values of one counter.
 Run = tuple["Counter", Columns]
 # The code and the message of a diagnostic.
-Doubt = tuple[str, str]
 
 # ROCm 7.2 puts the agent above the counter's number.
 _NUMBER = 0xFFFF
@@ -51,7 +50,7 @@ class Execution:
 
     layout: Layout
     order: Columns | None
-    doubts: tuple[Diagnostic, ...]
+    diagnostics: tuple[Diagnostic, ...]
 
 
 class Layouts:
@@ -102,19 +101,19 @@ class Layouts:
 
     def _execution(self, agent: Agent, runs: list[Run], width: int) -> Execution:
         columns = _gathered(runs)
-        doubts = [*_levels(agent, columns), *self._cut(agent, columns, width)]
+        diagnostics = [*_levels(agent, columns), *self._cut(agent, columns, width)]
         spans = []
         for counter, own in columns.items():
             if own.size > MAX_INSTANCES:
                 cause = f"{counter.name} has {own.size:,} values in one dispatch"
                 raise SourceError(self._source, f"{cause}; the limit is {MAX_INSTANCES:,}")
             if isinstance(counter, _Unnamed):
-                doubts.append(("unnamed_counter", f"the file does not name {counter.name}"))
+                diagnostics.append(("unnamed_counter", f"the file does not name {counter.name}"))
             stated = _only_stated(agent, counter)
             if stated not in (0, own.size):
                 code = "missing_instances" if own.size < stated else "extra_instances"
                 seen = f"has {own.size} of {stated} values, which get no coordinates"
-                doubts.append((code, f"{counter.name} {seen}"))
+                diagnostics.append((code, f"{counter.name} {seen}"))
             if own.size < stated <= MAX_INSTANCES:
                 columns[counter] = np.pad(own, (0, stated - own.size), constant_values=width)
             fits = _size(counter.dimensions) == own.size
@@ -124,10 +123,12 @@ class Layouts:
         return Execution(
             Layout(tuple(spans)),
             None if np.array_equal(order, np.arange(width)) else order,
-            tuple(Diagnostic(code, self._source, message) for code, message in doubts),
+            tuple(Diagnostic(code, self._source, message) for code, message in diagnostics),
         )
 
-    def _cut(self, agent: Agent, columns: dict[Counter, Columns], width: int) -> Iterable[Doubt]:
+    def _cut(
+        self, agent: Agent, columns: dict[Counter, Columns], width: int
+    ) -> Iterable[tuple[str, str]]:
         if width != self._room:
             return
         last, own = next(reversed(columns.items()))
@@ -197,7 +198,7 @@ def _replays(runs: list[Run]) -> list[list[Run]]:
     return by_name if len(by_name) == len(by_return) else by_return
 
 
-def _levels(agent: Agent, columns: dict[Counter, Columns]) -> Iterable[Doubt]:
+def _levels(agent: Agent, columns: dict[Counter, Columns]) -> Iterable[tuple[str, str]]:
     """The SDK files the plain and the accumulated readings of a level counter under one ID."""
     readings: dict[str, dict[str, Counter]] = {}
     for counter in columns:

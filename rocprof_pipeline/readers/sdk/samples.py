@@ -33,7 +33,9 @@ class Samples:
                 sequence = handles[first].tobytes()
                 own, data = ids[alike], values[alike]
                 for later, run in enumerate(layouts.executions(agent_id, sequence)):
-                    yield from (replace(doubt, count=own.size) for doubt in run.doubts)
+                    yield from (
+                        replace(diagnostic, count=own.size) for diagnostic in run.diagnostics
+                    )
                     if run.order is not None and run.order.max() == data.shape[1]:
                         data = np.pad(data, ((0, 0), (0, 1)), constant_values=np.nan)
                     yield Block(run.layout, agent_id, own, data, replay + later, run.order)

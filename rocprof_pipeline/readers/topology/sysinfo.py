@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from rocprof_pipeline.counters.gpus import family_of
-from rocprof_pipeline.readers.delimited import Columns, Table, find_table
+from rocprof_pipeline.readers.delimited import Columns, CsvTable, find_table
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.topology.gpus import Properties, with_totals
 from rocprof_pipeline.tables.diagnostics import Diagnostic
@@ -36,14 +36,14 @@ _TEXTS = (
 )
 _LARGEST_PROPERTY = 1 << 30
 
-Facts = dict[str, Any]
+Fields = dict[str, Any]
 
 
-def find_sysinfo(file: SourceFile) -> Table | None:
+def find_sysinfo(file: SourceFile) -> CsvTable | None:
     return find_table(file, "gpu_arch", "cu_per_gpu")
 
 
-def find_roofline(file: SourceFile) -> Table | None:
+def find_roofline(file: SourceFile) -> CsvTable | None:
     return find_table(file, "device", "HBMBw") or find_table(file, "device", "DRAMBw")
 
 
@@ -56,7 +56,7 @@ def gpus(file: SourceFile) -> list[Properties]:
     return [gpu_of(read_sysinfo(table)[0])] if table else []
 
 
-def read_sysinfo(table: Table) -> tuple[Facts, list[Diagnostic]]:
+def read_sysinfo(table: CsvTable) -> tuple[Fields, list[Diagnostic]]:
     types = {**dict.fromkeys(_TEXTS, pl.String()), **dict.fromkeys(_INTEGERS, pl.Int64())}
     types["hbm_bw"] = pl.Float64()
     facts, found = _first_row(table, Columns(types, required=("gpu_arch",), free_text="command"))
@@ -66,12 +66,12 @@ def read_sysinfo(table: Table) -> tuple[Facts, list[Diagnostic]]:
     return facts, found
 
 
-def read_roofline(table: Table) -> tuple[Facts, list[Diagnostic]]:
+def read_roofline(table: CsvTable) -> tuple[Fields, list[Diagnostic]]:
     """The peaks that were measured on the first device."""
     return _first_row(table, Columns(dict.fromkeys(filter(None, table.names), pl.Float64())))
 
 
-def gpu_of(sysinfo: Facts, roofline: Facts | None = None) -> Properties:
+def gpu_of(sysinfo: Fields, roofline: Fields | None = None) -> Properties:
     """The driver's properties, with all of both files as `details`."""
     numbers = {
         name: sysinfo[column]
@@ -89,7 +89,7 @@ def gpu_of(sysinfo: Facts, roofline: Facts | None = None) -> Properties:
     )
 
 
-def _true_xccs(sysinfo: Facts) -> int | None:
+def _true_xccs(sysinfo: Fields) -> int | None:
     """The tool looks its count up by model. It is wrong if only that of the engines fits a GPU."""
     family = family_of(sysinfo["gpu_arch"].lower())
     cus, engines, stated = (sysinfo.get(n, 0) for n in ("cu_per_gpu", "se_per_gpu", "num_xcd"))
@@ -100,7 +100,7 @@ def _true_xccs(sysinfo: Facts) -> int | None:
     return xccs if xccs in fitting and stated not in fitting else None
 
 
-def _first_row(table: Table, columns: Columns) -> tuple[Facts, list[Diagnostic]]:
+def _first_row(table: CsvTable, columns: Columns) -> tuple[Fields, list[Diagnostic]]:
     frame, diagnostics = table.read(columns)
     if frame.is_empty():
         raise SourceError(table.file.name, "it has no whole row below its header")

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rocprof_pipeline.readers.delimited import table, windows
-from rocprof_pipeline.readers.formats.rocprofv3_csv import order
+from rocprof_pipeline.readers.formats.rocprofv3_csv import counters as csv_counters
 from rocprof_pipeline.tables.errors import SourceError
 from tests.readers.rocprofv3_csv.reading import (
     COUNTER_COLUMNS,
@@ -48,8 +48,8 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(windows, "_PROBE_BYTES", 500)
     monkeypatch.setattr(windows, "_END_BYTES", 1500)
     monkeypatch.setattr(table, "FOLDED_BYTES", 0)
-    monkeypatch.setattr(order, "_SURVEYED_BYTES", 0)
-    monkeypatch.setattr(order, "_SORTED_BATCH_ROWS", 50)
+    monkeypatch.setattr(csv_counters, "_SURVEYED_BYTES", 0)
+    monkeypatch.setattr(csv_counters, "_SORTED_BATCH_ROWS", 50)
 
 
 ORDERS = {
@@ -71,7 +71,7 @@ def test_the_order_of_rows_changes_nothing(tmp_path, as_if_large, sort):
 
 @pytest.mark.parametrize("groups", [[NAMES], [NAMES[:2], NAMES[1:], NAMES[2:]]])
 def test_a_file_in_the_usual_order_is_never_held_whole(tmp_path, as_if_large, monkeypatch, groups):
-    monkeypatch.delattr(order, "_sorted")
+    monkeypatch.delattr(csv_counters, "_sorted")
     dispatches = random.Random(2).sample(range(1, 80), 79)
     rows = [row for at in dispatches for row in rows_of([at], groups[at % len(groups)])]
     found = read_rows(tmp_path, rows)

@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 
-from rocprof_pipeline.readers.formats.rocprofv3_csv import owners
+from rocprof_pipeline.readers.formats.rocprofv3_csv import folder as csv_folder
 from rocprof_pipeline.readers.records import NO_AGENT
 from tests.readers.rocprofv3_csv.reading import (
     AGENT_COLUMNS,
@@ -79,7 +79,7 @@ def test_a_trace_left_from_another_run_is_not_joined(tmp_path):
 
 
 def test_too_many_processes_in_one_file_are_refused(tmp_path):
-    rows = [counter_row(1, "A", 1.0, pid=pid) for pid in range(owners.MAX_PROCESSES + 1)]
+    rows = [counter_row(1, "A", 1.0, pid=pid) for pid in range(csv_folder.MAX_PROCESSES + 1)]
     counters(tmp_path / "out_counter_collection.csv", *rows)
     assert only_note(tmp_path) == ("unreadable_file", "it has over 4,096 values of Process_Id")
 

@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rocprof_pipeline.readers import large_json
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.formats import rocprofv3_json
-from rocprof_pipeline.readers.formats.rocprofv3_json import counters, decoding, outline
-from rocprof_pipeline.readers.formats.rocprofv3_json.splitting import MAX_NESTING, hollowed, split
+from rocprof_pipeline.readers.formats.rocprofv3_json import counters, decoding
+from rocprof_pipeline.readers.large_json import MAX_NESTING, split, without_arrays
 from rocprof_pipeline.tables.errors import SourceError
 from tests.metrics.damage import damaged
 from tests.needs import ROOT
@@ -44,7 +45,7 @@ def clean(busy):
 @pytest.fixture
 def as_if_large(monkeypatch):
     monkeypatch.setattr(rocprofv3_json, "GLANCE_BYTES", 0)
-    monkeypatch.setattr(outline, "PIECE_BYTES", 5000)
+    monkeypatch.setattr(large_json, "PIECE_BYTES", 5000)
     monkeypatch.setattr(decoding, "BATCH_RECORDS", 2)
     monkeypatch.setattr(counters, "KERNEL_BYTES", 0)
     monkeypatch.setattr(counters, "STRETCH_BYTES", 5000)
@@ -180,8 +181,8 @@ def test_pc_samples_are_named(busy, tmp_path):
 
 
 def test_joined_files_are_two_processes(original, busy, saved, request):
-    lists = [json.loads(path.read_bytes())[outline.TOOL] for path in (original, busy)]
-    joined = json.dumps({outline.TOOL: lists[0] + lists[1]}).encode()
+    lists = [json.loads(path.read_bytes())[decoding.TOOL] for path in (original, busy)]
+    joined = json.dumps({decoding.TOOL: lists[0] + lists[1]}).encode()
     read = saved(joined)
     assert ([process.pid for process in read.processes], len(read.samples)) == ([4100, 14547], 8)
     request.getfixturevalue("as_if_large")
@@ -190,8 +191,8 @@ def test_joined_files_are_two_processes(original, busy, saved, request):
 
 @pytest.mark.usefixtures("as_if_large")
 def test_a_large_file_is_only_glanced_at(busy, monkeypatch):
-    reached, real = [], outline.read
-    monkeypatch.setattr(outline, "read", lambda *a: reached.append(a[1]) or real(*a))
+    reached, real = [], large_json.read
+    monkeypatch.setattr(large_json, "read", lambda *a: reached.append(a[1]) or real(*a))
     (process,) = rocprofv3_json.processes([SourceFile.at(busy)])
     assert process.counted
     assert max(reached) < busy.read_bytes().rindex(b'"records"')
@@ -238,8 +239,8 @@ def test_rocm_6_2_has_room_for_256_values(shared, tmp_path):
     ids=["nesting", "record", "text", "members"],
 )
 def test_limits(saved, monkeypatch, member, reason):
-    monkeypatch.setattr(outline, "MAX_RECORD_BYTES", 100_000)
-    monkeypatch.setattr(outline, "MAX_MEMBERS", 1000)
+    monkeypatch.setattr(large_json, "MAX_RECORD_BYTES", 100_000)
+    monkeypatch.setattr(large_json, "MAX_MEMBERS", 1000)
     read = saved(b'{"rocprofiler-sdk-tool":[{' + member)
     assert (read.processes, read.codes) == ([], {"unreadable_file"})
     assert reason in read.messages
@@ -261,7 +262,7 @@ def test_hollowing_takes_out_just_the_samples(pairs):
     text = json.dumps(records).encode()
     restored = [
         record | {"records": json.loads(text[slice(*record["records"])])}
-        for record in json.loads(hollowed(text, 0)[0])
+        for record in json.loads(without_arrays(text, 0, "records")[0])
     ]
     assert restored == records
 

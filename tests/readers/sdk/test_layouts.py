@@ -31,25 +31,25 @@ def layouts(counters=COUNTERS, **options):
 
 
 def executions(handles, **options):
-    """For each, the columns of each counter; and the codes of all doubts."""
+    """For each, the columns of each counter; and the codes of all diagnostics."""
     found = layouts(**options).executions(7, np.array(handles, np.int64).tobytes())
     orders = [np.arange(len(handles)) if one.order is None else one.order for one in found]
     columns = [
         {name: order[slots].tolist() for name, slots in one.layout.slots.items()}
         for one, order in zip(found, orders, strict=True)
     ]
-    return columns, [doubt.code for one in found for doubt in one.doubts]
+    return columns, [doubt.code for one in found for doubt in one.diagnostics]
 
 
 def test_a_level_counter_and_its_twin_get_their_own_readings():
-    (columns,), doubts = executions([2] * 8 + [3] * 8)
+    (columns,), diagnostics = executions([2] * 8 + [3] * 8)
     assert columns == {"SQ_LEVEL_WAVES": [0, 1, 4, 5], "SQ_LEVEL_WAVES_ACCUM": [10, 11, 14, 15]}
-    assert doubts == ["level_twins_parted"]
+    assert diagnostics == ["level_twins_parted"]
 
 
 def test_twins_that_the_sdk_kept_apart_are_left_alone():
-    (columns,), doubts = executions([2] * 4 + [3] * 4)
-    assert (columns["SQ_LEVEL_WAVES"], doubts) == ([0, 1, 2, 3], [])
+    (columns,), diagnostics = executions([2] * 4 + [3] * 4)
+    assert (columns["SQ_LEVEL_WAVES"], diagnostics) == ([0, 1, 2, 3], [])
 
 
 def test_a_metric_that_was_computed_from_mixed_readings_is_reported():
@@ -66,17 +66,17 @@ def test_an_unknown_handle_keeps_its_values():
 
 
 @pytest.mark.parametrize(
-    ("count", "doubts"), [(2, ["missing_instances"]), (3, []), (4, ["extra_instances"])]
+    ("count", "diagnostics"), [(2, ["missing_instances"]), (3, []), (4, ["extra_instances"])]
 )
-def test_stated_extents_are_checked_where_the_topology_tells_nothing(count, doubts):
-    assert executions([6] * count)[1] == doubts
+def test_stated_extents_are_checked_where_the_topology_tells_nothing(count, diagnostics):
+    assert executions([6] * count)[1] == diagnostics
 
 
 @pytest.mark.parametrize(
-    ("room", "doubts"), [(6, ["values_cut"]), (8, ["values_at_limit"]), (9, [])]
+    ("room", "diagnostics"), [(6, ["values_cut"]), (8, ["values_at_limit"]), (9, [])]
 )
-def test_a_writer_with_a_fixed_room(room, doubts):
-    assert executions(([1] * 4 + [4] * 4)[:room], room=room)[1] == doubts
+def test_a_writer_with_a_fixed_room(room, diagnostics):
+    assert executions(([1] * 4 + [4] * 4)[:room], room=room)[1] == diagnostics
 
 
 @pytest.mark.parametrize("order", [(1, 4, 2, 4), (4, 1, 4, 2)])

@@ -14,7 +14,7 @@ from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.formats.rocpd.counters import Counters, other_events
 from rocprof_pipeline.readers.formats.rocpd.database import Connection, Database, texts
 from rocprof_pipeline.readers.formats.rocpd.environment import launch_of, members, renames_kernels
-from rocprof_pipeline.readers.formats.rocpd.schema import Tables, table_sets
+from rocprof_pipeline.readers.formats.rocpd.schema import TableSet, table_sets
 from rocprof_pipeline.readers.formats.rocpd.traces import Traces
 from rocprof_pipeline.readers.records import Format, Item, Process, Section
 from rocprof_pipeline.readers.sdk.rows import agents, not_read, prefix_of
@@ -79,16 +79,20 @@ def _unreadable(file: SourceFile, loss: str | None, error: SourceError) -> Diagn
     return Diagnostic("unreadable_file", file.name, "; ".join(filter(None, (loss, error.cause))))
 
 
-def _processes_in(tables: Tables, connection: Connection) -> Iterator[Process]:
+def _processes_in(tables: TableSet, connection: Connection) -> Iterator[Process]:
     database = tables.database
-    connection.doubts.clear()
+    connection.diagnostics.clear()
     _check_schema(tables, connection)
     if database.loss:
-        connection.doubts.append(Diagnostic("cut_file", connection.source, database.loss))
+        connection.diagnostics.append(Diagnostic("cut_file", connection.source, database.loss))
     listed = _listed_processes(tables, connection)
     if listed.is_empty():
         cause = "the database has its tables, but no process and no record"
-        damage = (doubt.message for doubt in connection.doubts if doubt.code == "damaged_record")
+        damage = (
+            diagnostic.message
+            for diagnostic in connection.diagnostics
+            if diagnostic.code == "damaged_record"
+        )
         raise SourceError(connection.source, next(damage, cause).partition(";")[0])
     for row in listed.iter_rows(named=True):
         asked = renames_kernels(row["options"], row["environment"])
@@ -106,7 +110,7 @@ def _processes_in(tables: Tables, connection: Connection) -> Iterator[Process]:
             prefix=prefix_of(database.file),
             sections=_sections(traces, counters),
             agents=described,
-            diagnostics=tallied(connection.doubts),
+            diagnostics=tallied(connection.diagnostics),
             counted=counters.counted,
             guid=tables.suffix.lstrip("_").replace("_", "-").lower() or None,
             **stated,
@@ -114,17 +118,17 @@ def _processes_in(tables: Tables, connection: Connection) -> Iterator[Process]:
         )
 
 
-def _check_schema(tables: Tables, connection: Connection) -> None:
+def _check_schema(tables: TableSet, connection: Connection) -> None:
     version = tables.version(connection)
     if missing := tables.missing():
         cause = f"rocpd schema {version} is not read: it lacks {', '.join(missing[:3])}"
         raise SourceError(connection.source, cause)
     if not _KNOWN_SCHEMA.fullmatch(version):
         message = f"its schema is {version}"
-        connection.doubts.append(Diagnostic("later_schema", connection.source, message))
+        connection.diagnostics.append(Diagnostic("later_schema", connection.source, message))
 
 
-def _not_read(tables: Tables, connection: Connection) -> Iterator[Diagnostic]:
+def _not_read(tables: TableSet, connection: Connection) -> Iterator[Diagnostic]:
     """Most records have an event, whose category is their kind."""
     categories = f"SELECT DISTINCT category_id FROM {tables['event']}"
     sought = {f"FROM {tables['string']} WHERE id IN ({categories})": "string"}
@@ -143,7 +147,7 @@ def _not_read(tables: Tables, connection: Connection) -> Iterator[Diagnostic]:
     return not_read(connection.source, kinds)
 
 
-def _listed_processes(tables: Tables, connection: Connection) -> pl.DataFrame:
+def _listed_processes(tables: TableSet, connection: Connection) -> pl.DataFrame:
     table = "info_process"
     on_node = tables.has(table, "nid") and tables.has("info_node", "id hostname")
     columns = {
@@ -198,7 +202,7 @@ def _sections(traces: Traces, counters: Counters) -> list[Section]:
 def _read(database: Database, part: Part) -> Iterator[Item]:
     with database.connect() as connection:
         yield from part(connection)
-        yield from tallied(connection.doubts)
+        yield from tallied(connection.diagnostics)
 
 
-FORMAT = Format(_NAME, recognise, processes, richness=40)
+FORMAT = Format(_NAME, recognise, processes, precedence=40)

@@ -10,7 +10,7 @@ import polars as pl
 from rocprof_pipeline.counters.layouts import Block
 from rocprof_pipeline.readers.formats.rocpd.database import Connection
 from rocprof_pipeline.readers.formats.rocpd.events import Chunk, Events
-from rocprof_pipeline.readers.formats.rocpd.schema import Tables
+from rocprof_pipeline.readers.formats.rocpd.schema import TableSet
 from rocprof_pipeline.readers.formats.rocpd.traces import Traces
 from rocprof_pipeline.readers.records import Item, Rows
 from rocprof_pipeline.readers.sdk.layouts import Counter, Layouts
@@ -24,7 +24,7 @@ PROBE_ROWS = 1 << 15
 _IS_COUNTER = ~pl.col("block").fill_null("").is_in(["", "KFD"]) | (pl.col("formula") > "")
 
 
-def other_events(tables: Tables) -> str:
+def other_events(tables: TableSet) -> str:
     """SQL for the events `e` whose rows of `pmc_event` are no counters of a dispatch.
 
     Driver events are filed there too, and so is all that rocprofiler-systems samples over time.
@@ -61,7 +61,9 @@ class Counters:
             return bool(connection.query(sql).height)
 
         def any_listed() -> bool:
-            return bool(self._listed(replace(connection, doubts=[])).filter(_IS_COUNTER).height)
+            return bool(
+                self._listed(replace(connection, diagnostics=[])).filter(_IS_COUNTER).height
+            )
 
         with suppress(SourceError):  # Damage is reported where it costs something.
             return any_among(PROBE_ROWS) or (any_listed() and any_among(-1))
@@ -108,9 +110,9 @@ class Counters:
         counters = [(owner, handle, Counter(*rest)) for owner, handle, *rest in listed.iter_rows()]
         layouts = Layouts(connection.source, self._agents, counters, flat_replays=True)
         executions = pl.concat(self._traces.executions(connection, described=self.replayed))
-        connection.doubts.clear()  # The sections that give those two tables report them.
+        connection.diagnostics.clear()  # The sections that give those two tables report them.
         pending = _Pending(among(executions, dispatch_ids))
-        everything, strays = dispatch_ids is None, 0
+        everything, lost = dispatch_ids is None, 0
         for chunk in (
             self._events.chunks(connection) if everything else self._sought(connection, pending)
         ):
@@ -118,9 +120,9 @@ class Counters:
             for item in samples.blocks(layouts):
                 yield from self._with_rows(connection, item, executions)
             if unclaimed.size and everything and self._traces.process is None:
-                strays += self._lost_among(connection, unclaimed)
-        if strays:
-            yield _stray(connection, "samples could not be given to a dispatch", strays)
+                lost += self._lost_among(connection, unclaimed)
+        if lost:
+            yield _without_dispatch(connection, "samples could not be given to a dispatch", lost)
 
     def _lost_among(self, connection: Connection, events: np.ndarray) -> int:
         """How many of the rows with these events are counters."""
@@ -148,10 +150,10 @@ class Counters:
             yield from (dispatch_rows(unlisted.drop("start_ns", "end_ns")), item)
         else:
             message = "a kernel was replayed; only its first execution is read"
-            yield _stray(connection, message, unlisted.height)
+            yield _without_dispatch(connection, message, unlisted.height)
 
 
-def _stray(connection: Connection, message: str, count: int) -> Diagnostic:
+def _without_dispatch(connection: Connection, message: str, count: int) -> Diagnostic:
     return Diagnostic("samples_without_dispatch", connection.source, message, count)
 
 

@@ -23,18 +23,18 @@ _PAGE_SIZE, _PAGE_COUNT = slice(16, 18), slice(28, 32)
 _TYPES = {"INTEGER": pl.Int64, "BLOB": pl.String}
 
 # A column's SQL and its type, INTEGER or BLOB, by the name that it is to have.
-Selection = Mapping[str, tuple[str, str]]
+SqlColumns = Mapping[str, tuple[str, str]]
 
 
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def integers(**expressions: str) -> Selection:
+def integers(**expressions: str) -> SqlColumns:
     return {name: (expression, "INTEGER") for name, expression in expressions.items()}
 
 
-def texts(**expressions: str) -> Selection:
+def texts(**expressions: str) -> SqlColumns:
     """Text comes as bytes, since neither SQLite nor ADBC checks that it is UTF-8."""
     return {name: (expression, "BLOB") for name, expression in expressions.items()}
 
@@ -113,11 +113,11 @@ class Database:
 
 @dataclass(frozen=True)
 class Connection:
-    """It gathers `doubts` about what it reads."""
+    """It gathers `diagnostics` about what it reads."""
 
     handle: Any
     source: str
-    doubts: list[Diagnostic] = field(default_factory=list)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
 
     def query(self, sql: str, rows: int = 1024) -> pl.DataFrame:
         """ADBC takes each column's type from the first `rows` rows."""
@@ -132,7 +132,7 @@ class Connection:
             detail = str(error).partition("\n")[0].rpartition(": ")[2]
             raise SourceError(self.source, f"SQLite cannot read it ({detail})") from error
 
-    def frame(self, columns: Selection, rest: str) -> pl.DataFrame:
+    def frame(self, columns: SqlColumns, rest: str) -> pl.DataFrame:
         """At most `BATCH_ROWS` rows. With casts, ADBC guesses the type only of all nulls."""
         listed = (
             f"CAST({sql} AS {kind}) AS {quoted(name)}" for name, (sql, kind) in columns.items()
@@ -145,13 +145,13 @@ class Connection:
             return raw if raw.dtype == _TYPES[kind] else raw.cast(_TYPES[kind])
         except pl.exceptions.PolarsError:
             distinct = raw.drop_nulls().unique()
-            decoded, doubts = mended(distinct, self.source)
-            self.doubts.extend(doubts)
+            decoded, diagnostics = mended(distinct, self.source)
+            self.diagnostics.extend(diagnostics)
             return raw.replace_strict(distinct, decoded, return_dtype=pl.String)
 
     def batches(
         self,
-        columns: Selection,
+        columns: SqlColumns,
         table: str,
         joins: str = "",
         where: str = "1",
@@ -178,9 +178,9 @@ class Connection:
                 return
             first = frame["rowid"][-1] + 1
 
-    def whole(self, columns: Selection, table: str, **options: Any) -> pl.DataFrame:
+    def whole(self, columns: SqlColumns, table: str, **options: Any) -> pl.DataFrame:
         return pl.concat(self.batches(columns, table, **options))
 
     def lose(self, error: SourceError) -> None:
         message = f"{error.cause}; the rows before the damage are kept"
-        self.doubts.append(Diagnostic("damaged_record", self.source, message))
+        self.diagnostics.append(Diagnostic("damaged_record", self.source, message))

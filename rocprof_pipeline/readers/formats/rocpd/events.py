@@ -10,7 +10,7 @@ import polars as pl
 
 from rocprof_pipeline.kernels.threads import read_ahead
 from rocprof_pipeline.readers.formats.rocpd.database import LAST_ROWID, Connection
-from rocprof_pipeline.readers.formats.rocpd.schema import Tables
+from rocprof_pipeline.readers.formats.rocpd.schema import TableSet
 from rocprof_pipeline.tables.errors import SourceError
 
 CHUNK_ROWS = 1 << 18
@@ -47,7 +47,7 @@ _NOTHING = Chunk(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
 
 
 class Events:
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, tables: TableSet) -> None:
         self._tables, self._table = tables, tables["pmc_event"]
         # Rows with a sample_id are streamed readings, and not a dispatch's totals.
         self.totals = "sample_id IS NULL" if tables.has("pmc_event", "sample_id") else "1"

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rocprof_pipeline.kernels import sqlite_pages
-from rocprof_pipeline.readers.formats.rocpd.schema import Tables
+from rocprof_pipeline.readers.formats.rocpd.schema import TableSet
 
 Columns = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -25,7 +25,7 @@ _ROLES = {
 }
 
 
-def samples_from_pages(tables: Tables, first: int, last: int) -> Columns | None:
+def samples_from_pages(tables: TableSet, first: int, last: int) -> Columns | None:
     """The events, handles and values of the rows of `pmc_event` from `first` to `last`."""
     table, page_size = tables.stored["pmc_event"], tables.database.page_size
     if None in table.columns:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from rocprof_pipeline.readers.formats.rocpd.database import (
     Connection,
     Database,
-    Selection,
+    SqlColumns,
     integers,
     quoted,
     texts,
@@ -27,7 +27,7 @@ _NEEDED = {
 
 
 @dataclass(frozen=True)
-class Table:
+class SqlTable:
     """A generated column is None, since reading it would run the file's own SQL."""
 
     root_page: int
@@ -35,12 +35,12 @@ class Table:
 
 
 @dataclass(frozen=True, eq=False)
-class Tables:
+class TableSet:
     """One set of tables, which share a `suffix`. `stored` goes by names such as "region"."""
 
     database: Database
     suffix: str
-    stored: dict[str, Table]
+    stored: dict[str, SqlTable]
 
     def __getitem__(self, table: str) -> str:
         """The table's name as SQL."""
@@ -49,10 +49,10 @@ class Tables:
     def has(self, table: str, columns: str) -> bool:
         return table in self.stored and set(columns.split()) <= set(self.stored[table].columns)
 
-    def integers(self, table: str, alias: str = "t", /, **columns: str) -> Selection:
+    def integers(self, table: str, alias: str = "t", /, **columns: str) -> SqlColumns:
         return integers(**self._sql(table, alias, columns))
 
-    def texts(self, table: str, alias: str = "t", /, **columns: str) -> Selection:
+    def texts(self, table: str, alias: str = "t", /, **columns: str) -> SqlColumns:
         return texts(**self._sql(table, alias, columns))
 
     def _sql(self, table: str, alias: str, columns: dict[str, str]) -> dict[str, str]:
@@ -78,7 +78,7 @@ class Tables:
         return next(iter(stated["value"].drop_nulls()), "unknown")[:40]
 
 
-def table_sets(database: Database, connection: Connection) -> list[Tables]:
+def table_sets(database: Database, connection: Connection) -> list[TableSet]:
     # A virtual table, like a view, would run what the file says. Neither has a root page.
     listed = connection.frame(
         {
@@ -89,12 +89,14 @@ def table_sets(database: Database, connection: Connection) -> list[Tables]:
         " AND sql LIKE 'CREATE TABLE%' AND name GLOB 'rocpd_*' LIMIT -1) m,"
         " pragma_table_xinfo(m.name) c",
     )
-    tables: dict[str, Table] = {}
+    tables: dict[str, SqlTable] = {}
     for name, column, root_page in listed.iter_rows():
-        tables.setdefault(name.removeprefix("rocpd_"), Table(root_page, [])).columns.append(column)
+        tables.setdefault(name.removeprefix("rocpd_"), SqlTable(root_page, [])).columns.append(
+            column
+        )
     suffixes = [name.removeprefix(_ANCHOR) for name in tables if name.startswith(_ANCHOR)]
     return [
-        Tables(
+        TableSet(
             database,
             suffix,
             {n.removesuffix(suffix): tables[n] for n in tables if n.endswith(suffix)},

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from rocprof_pipeline.readers.formats.rocpd.database import Connection, Selection, integers, texts
-from rocprof_pipeline.readers.formats.rocpd.schema import Tables
+from rocprof_pipeline.readers.formats.rocpd.database import Connection, SqlColumns, integers, texts
+from rocprof_pipeline.readers.formats.rocpd.schema import TableSet
 from rocprof_pipeline.readers.records import NO_AGENT, Rows
 from rocprof_pipeline.readers.sdk import rows
 from rocprof_pipeline.tables.errors import SourceError
@@ -38,7 +38,7 @@ class Traces:
     to have its kernels named so.
     """
 
-    tables: Tables
+    tables: TableSet
     process: int | None
     renames: bool
 
@@ -54,7 +54,7 @@ class Traces:
         symbols = connection.whole(columns, tables[table], where=self.own())
         yield rows.kernel_rows(symbols)
         if self.renames:
-            quiet = replace(connection, doubts=[])
+            quiet = replace(connection, diagnostics=[])
             yield from rows.renamed_kernels(symbols, self.executions(quiet, described=True))
 
     def executions(self, connection: Connection, *, described: bool) -> Iterator[pl.DataFrame]:
@@ -139,7 +139,7 @@ class Traces:
             where = f"{self.own('k')} AND c.string GLOB 'MARKER_CORE*'"
             yield from self._events(connection, "sample", columns, joins, where)
 
-    def _thread(self, connection: Connection, table: str, alias: str = "t") -> Selection:
+    def _thread(self, connection: Connection, table: str, alias: str = "t") -> SqlColumns:
         """`tid` is a row of `info_thread`. rocprofv3 numbers those by their thread IDs."""
         if self.tables.has(table, "tid") and self.tables.has("info_thread", "id tid"):
             threads = self.tables["info_thread"]
@@ -149,7 +149,7 @@ class Traces:
         return self.tables.integers(table, alias, thread_id="tid")
 
     def _events(
-        self, connection: Connection, table: str, columns: Selection, joins: str, where: str
+        self, connection: Connection, table: str, columns: SqlColumns, joins: str, where: str
     ) -> Iterator[pl.DataFrame]:
         columns = {
             **columns,
@@ -163,7 +163,7 @@ class Traces:
         for batch in connection.batches(columns, self.tables[table], joins, where):
             yield batch.with_columns(message)
 
-    def _correlation(self) -> Selection:
+    def _correlation(self) -> SqlColumns:
         # The event's own correlation_id is one constant throughout.
         return self.tables.integers("event", "e", correlation_id="stack_id")
 
@@ -177,7 +177,7 @@ class Traces:
 class _Arguments:
     """The `arg` table has no index, so one pass notes which stretch of it holds which events."""
 
-    def __init__(self, tables: Tables, connection: Connection) -> None:
+    def __init__(self, tables: TableSet, connection: Connection) -> None:
         self._table, self._connection = tables["arg"], connection
         self._stretches: list[tuple[int, ...]] = []
         if tables.has("arg", "event_id position name value"):

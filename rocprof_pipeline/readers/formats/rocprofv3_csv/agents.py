@@ -7,7 +7,7 @@ from functools import cached_property
 
 import polars as pl
 
-from rocprof_pipeline.readers.delimited import Table
+from rocprof_pipeline.readers.delimited.table import CsvTable
 from rocprof_pipeline.readers.formats.rocprofv3_csv.kinds import AGENT_LABELS, AGENTS, Part
 from rocprof_pipeline.readers.records import NO_AGENT, STATED
 from rocprof_pipeline.tables.diagnostics import Diagnostic
@@ -28,7 +28,9 @@ _KIND_OF_GPU = ("name", "simd_count", "num_xcc", "array_count", "max_engine_clk_
 Label = tuple[str, int, str | None]
 
 
-def read_agents(table: Table, own: pl.Expr | None = None) -> tuple[pl.DataFrame, list[Diagnostic]]:
+def read_agents(
+    table: CsvTable, own: pl.Expr | None = None
+) -> tuple[pl.DataFrame, list[Diagnostic]]:
     """The agents of an agent_info.csv, numbered by their logical node."""
     assert AGENTS.columns
     rows, diagnostics = table.read(AGENTS.columns)
@@ -76,7 +78,7 @@ class Labels:
         )
         return pl.concat([self.agents.clear(), *rows])
 
-    def doubts(self) -> Iterator[Diagnostic]:
+    def diagnostics(self) -> Iterator[Diagnostic]:
         for number, pair in self._pairs.items():
             if (pair["type"] == "GPU").any():
                 nodes = " and ".join(map(str, pair[_NODE]))

@@ -11,7 +11,7 @@ from rocprof_pipeline.readers.formats.rocprofv3_csv.agents import Labels
 from rocprof_pipeline.readers.formats.rocprofv3_csv.kinds import INTERVAL, Part
 from rocprof_pipeline.readers.records import STATED, Rows
 from rocprof_pipeline.readers.sdk.rows import KERNEL_TRAITS, count_earlier, kernel_ids
-from rocprof_pipeline.readers.wide.dispatches import RENUMBERED_FROM
+from rocprof_pipeline.readers.wide import RENUMBERED_FROM
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 
 MAX_REPLAYS = 256

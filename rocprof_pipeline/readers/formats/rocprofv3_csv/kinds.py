@@ -6,7 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
-from rocprof_pipeline.readers.delimited import Columns, Table, find_table
+from rocprof_pipeline.readers.delimited import Columns, CsvTable, find_table
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.tables.agents import PROPERTIES
 from rocprof_pipeline.tables.diagnostics import Diagnostic
@@ -110,7 +110,7 @@ class Part:
     """The records of one file: all of them, or those of one process, which `own` tells."""
 
     kind: Kind
-    table: Table
+    table: CsvTable
     own: pl.Expr | None = None
 
     @classmethod

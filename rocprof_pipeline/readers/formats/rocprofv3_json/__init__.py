@@ -9,14 +9,14 @@ import polars as pl
 
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.formats.rocprofv3_json import counters, structures, traces
-from rocprof_pipeline.readers.formats.rocprofv3_json.decoding import Decoder
-from rocprof_pipeline.readers.formats.rocprofv3_json.outline import (
+from rocprof_pipeline.readers.formats.rocprofv3_json.decoding import (
     COUNTER_RECORDS,
     TOOL,
-    Outline,
-    read,
-    text_of,
+    Decoder,
+    member_of,
+    outline_of,
 )
+from rocprof_pipeline.readers.large_json import read
 from rocprof_pipeline.readers.records import Format, Item, Process, Section
 from rocprof_pipeline.readers.sdk.rows import agents, not_read, prefix_of, whole_number
 from rocprof_pipeline.readers.sdk.samples import sample_section
@@ -49,14 +49,15 @@ class _Document:
     """The file is a list of processes. rocprofv3 writes one, and users join them."""
 
     def __init__(self, file: SourceFile) -> None:
-        self._file, self._outline = file, Outline(file)
+        self._file, self._outline = file, outline_of(file)
         size = file.local().stat().st_size
         ends_well = b"".join(read(file, max(size - 256, 0), size).split()).endswith(_END)
         self._walked = size <= GLANCE_BYTES or not ends_well
         self._count = self._count_processes() if self._walked else 1
 
     def _count_processes(self) -> int:
-        return 1 + max((piece.process for piece in self._outline), default=-1)
+        numbers = (piece.path[1] for piece in self._outline if len(piece.path) > 2)
+        return 1 + max((number for number in numbers if isinstance(number, int)), default=-1)
 
     def processes(self) -> list[Process]:
         found = [self._process(number) for number in range(self._count) if self._began(number)]
@@ -68,17 +69,15 @@ class _Document:
 
     def _began(self, number: int) -> bool:
         """Whether the text gets as far as the process's records."""
-        return any(
-            piece.process == number and (piece.path.startswith(_RECORDS) or not self._outline.loss)
-            for piece in self._outline
-        )
+        members = Decoder(self._outline, number).members()
+        return any(name.startswith(_RECORDS) or not self._outline.loss for name, _ in members)
 
     def _process(self, number: int) -> Process:
         decoder = Decoder(self._outline, number)
         about = next(iter(decoder.all("metadata", structures.Metadata)), structures.Metadata())
         described = agents(_identified(decoder.all("agents", dict[str, Any])))
         first = next(decoder.pieces(COUNTER_RECORDS), None)
-        counted = first is not None and b"{" in text_of(self._file, first)
+        counted = first is not None and b"{" in self._outline.text(first)
         command = about.command if isinstance(about.command, str) else " ".join(about.command)
         return Process(
             files=[self._file],
@@ -86,7 +85,9 @@ class _Document:
             prefix=prefix_of(self._file),
             sections=self._sections(number, described, counted),
             agents=described,
-            diagnostics=tallied([*decoder.doubts, *(self._left_out() if self._walked else ())]),
+            diagnostics=tallied(
+                [*decoder.diagnostics, *(self._left_out() if self._walked else ())]
+            ),
             counted=counted,
             bare_values=True,
             pid=about.pid,
@@ -119,7 +120,7 @@ class _Document:
     def _read(self, number: int, part: Part) -> Iterator[Item]:
         decoder = Decoder(self._outline, number)
         yield from part(decoder)
-        yield from tallied(decoder.doubts)
+        yield from tallied(decoder.diagnostics)
 
     def _samples(
         self, number: int, described: pl.DataFrame, dispatch_ids: Sequence[int] | None
@@ -132,10 +133,14 @@ class _Document:
             yield Diagnostic("damaged_record", self._file.name, message, unread)
         if self._outline.loss:
             yield self._outline.loss
-        lists = {piece.path: piece for piece in self._outline if piece.path.startswith(_RECORDS)}
+        lists = {member_of(piece.path): piece for piece in self._outline}
         lists.pop(COUNTER_RECORDS, None)
-        filled = (path for path, piece in lists.items() if b"{" in text_of(self._file, piece))
-        yield from not_read(self._file.name, (path.partition("/")[2] for path in filled))
+        filled = (
+            name
+            for name in lists
+            if name.startswith(_RECORDS) and b"{" in self._outline.text(lists[name])
+        )
+        yield from not_read(self._file.name, (name.partition("/")[2] for name in filled))
 
 
 def _identified(listed: list[dict[str, Any]]) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -145,4 +150,4 @@ def _identified(listed: list[dict[str, Any]]) -> Iterator[tuple[int, dict[str, A
                 yield handle, agent
 
 
-FORMAT = Format(_NAME, recognise, processes, richness=30)
+FORMAT = Format(_NAME, recognise, processes, precedence=30)

@@ -10,26 +10,52 @@ from typing import Any, TypeVar
 import msgspec
 import polars as pl
 
-from rocprof_pipeline.readers.formats.rocprofv3_json.outline import Outline, Piece, text_of
-from rocprof_pipeline.readers.formats.rocprofv3_json.splitting import split
+from rocprof_pipeline.readers.files import SourceFile
+from rocprof_pipeline.readers.large_json import JsonPath, Outline, Piece, Shape, split
 from rocprof_pipeline.readers.sdk.rows import mended
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 
+TOOL = "rocprofiler-sdk-tool"
+COUNTER_RECORDS = "callback_records/counter_collection"
 BATCH_RECORDS = 1 << 12
+_GROUPS = ("strings", "callback_records", "buffer_records")
 
 Record = TypeVar("Record")
 
 
+def _enters(path: JsonPath, first: bytes) -> bool:
+    """The document, its list of processes, each of them, and their groups of lists."""
+    if len(path) == 3:
+        return path[2] in _GROUPS and first == b"{"
+    return len(path) < 3 and path[:1] in ((), (TOOL,))
+
+
+def member_of(path: JsonPath) -> str:
+    """Such as "buffer_records/kernel_dispatch"."""
+    return "/".join(map(str, path[2:]))
+
+
+def outline_of(file: SourceFile) -> Outline:
+    return Outline(
+        file, Shape(_enters, lambda at: "records" if member_of(at) == COUNTER_RECORDS else None)
+    )
+
+
 @dataclass(frozen=True)
 class Decoder:
-    """One reading of some of a process's records. It gathers `doubts` on its way."""
+    """One reading of some of a process's records. It gathers `diagnostics` on its way."""
 
     outline: Outline
     process: int
-    doubts: list[Diagnostic] = field(default_factory=list)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
 
     def pieces(self, path: str) -> Iterator[Piece]:
-        return self.outline.member(self.process, path)
+        pieces = self.outline.member((TOOL, self.process, *path.split("/")))
+        return (piece for piece in pieces if not piece.is_scalar)
+
+    def members(self) -> Iterator[tuple[str, Piece]]:
+        own = (piece for piece in self.outline if piece.path[:2] == (TOOL, self.process))
+        return ((member_of(piece.path), piece) for piece in own if not piece.is_scalar)
 
     def all(self, path: str, kind: type[Record]) -> list[Record]:
         return [record for piece in self.pieces(path) for record in self.records(piece, kind)]
@@ -51,7 +77,7 @@ class Decoder:
         return pl.concat(self.batches(path, kind, integers, **texts))
 
     def quiet(self) -> "Decoder":
-        """For records whose doubts another section reports."""
+        """For records whose diagnostics another section reports."""
         return Decoder(self.outline, self.process)
 
     def records(self, piece: Piece, kind: type[Record]) -> list[Record]:
@@ -59,11 +85,11 @@ class Decoder:
 
         Decoding is lax, since scripts write the integer 7 again as 7.0 or "7".
         """
-        text = text_of(self.outline.file, piece)
+        text = self.outline.text(piece)
         if not text.isascii():
             (decoded,), replaced = mended([text], self.outline.file.name)
             text = decoded.encode()
-            self.doubts.extend(replaced)
+            self.diagnostics.extend(replaced)
         with suppress(msgspec.DecodeError):
             return msgspec.json.decode(b"[%b]" % text, type=list[kind], strict=False)  # type: ignore[valid-type]
         records = []
@@ -72,14 +98,14 @@ class Decoder:
                 if record := text[start:end].lstrip(b", \t\r\n"):
                     records.append(msgspec.json.decode(record, type=kind, strict=False))
             except msgspec.DecodeError as error:
-                self.lose(piece.path, error)
+                self.lose(member_of(piece.path), error)
         return records
 
     def lose(self, path: str, error: Exception) -> None:
         # Without its place, the cause is the same for all records that share it.
         cause = str(error).partition(" (byte")[0] if type(error) is msgspec.DecodeError else error
         message = f"a record of {path.rpartition('/')[2]} is left out: {cause}"
-        self.doubts.append(Diagnostic("damaged_record", self.outline.file.name, message))
+        self.diagnostics.append(Diagnostic("damaged_record", self.outline.file.name, message))
 
 
 def columns(records: list[Any], integers: Mapping[str, str], **texts: str) -> pl.DataFrame:

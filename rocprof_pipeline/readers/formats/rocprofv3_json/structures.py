@@ -119,7 +119,7 @@ class CountedData(Dispatch, frozen=True):
 
 
 class Extent(Structure, frozen=True, array_like=True):
-    """Where in the file the samples lie that `splitting.hollowed` took out."""
+    """Where in the file the samples lie, which the outline takes out."""
 
     start: Number
     stop: Number

@@ -7,8 +7,11 @@ from operator import attrgetter
 import polars as pl
 
 from rocprof_pipeline.readers.formats.rocprofv3_json import structures
-from rocprof_pipeline.readers.formats.rocprofv3_json.decoding import Decoder, columns
-from rocprof_pipeline.readers.formats.rocprofv3_json.outline import COUNTER_RECORDS
+from rocprof_pipeline.readers.formats.rocprofv3_json.decoding import (
+    COUNTER_RECORDS,
+    Decoder,
+    columns,
+)
 from rocprof_pipeline.readers.records import Item
 from rocprof_pipeline.readers.sdk import rows
 
@@ -105,10 +108,9 @@ def calls(decoder: Decoder) -> Iterator[Item]:
         "strings/marker_api", structures.Message, {"correlation_id": "key"}, message="value"
     ).unique("correlation_id", keep="first")
     paths = {**_TRACED, **_OPERATION, "parent_id": "correlation_id.ancestor"}
-    for piece in decoder.outline:
-        group, _, name = piece.path.partition("/")
-        is_api = group == "buffer_records" and name.endswith(("_api", "ompt"))
-        if not is_api or piece.process != decoder.process:
+    for member, piece in decoder.members():
+        group, _, name = member.partition("/")
+        if group != "buffer_records" or not name.endswith(("_api", "ompt")):
             continue
         records = decoder.records(piece, structures.Call)
         frame = _named(columns(records, paths), names).with_columns(_arguments(records))

@@ -18,4 +18,4 @@ def _processes(files: list[SourceFile]) -> Iterator[Process | Diagnostic]:
             yield Diagnostic("unreadable_file", file.name, error.cause)
 
 
-FORMAT = Format(NAME, lambda file: file.head.startswith(MAGIC), _processes, richness=50)
+FORMAT = Format(NAME, lambda file: file.head.startswith(MAGIC), _processes, precedence=50)

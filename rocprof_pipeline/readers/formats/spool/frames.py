@@ -32,9 +32,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from rocprof_pipeline.readers.sdk.rows import mended
+from rocprof_pipeline.tables.declarations import DIMENSIONS
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import SourceError
-from rocprof_pipeline.tables.schemas import DIMENSIONS
 
 MAGIC = b"RPSPOOL\n"
 VERSION = 2

@@ -59,7 +59,7 @@ class Layouts:
             if taken is not None:
                 values = values.take(taken, axis=1)
             yield arrangement.block(agent_id, dispatch_ids, values)
-            for code, message in arrangement.doubts:
+            for code, message in arrangement.diagnostics:
                 yield Diagnostic(code, window.source, message, len(dispatch_ids))
 
     def _learn(self, window: Window) -> None:

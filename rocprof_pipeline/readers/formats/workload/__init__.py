@@ -10,7 +10,7 @@ from functools import partial
 import polars as pl
 
 from rocprof_pipeline.counters.layouts import Block, Layout
-from rocprof_pipeline.readers.delimited import Table, find_table
+from rocprof_pipeline.readers.delimited.table import CsvTable, find_table
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.formats import rocpd, rocprof_v1_v2
 from rocprof_pipeline.readers.formats.rocprofv3_csv.kinds import CALLS, Part
@@ -20,15 +20,15 @@ from rocprof_pipeline.readers.locations import natural
 from rocprof_pipeline.readers.records import NO_AGENT, Format, Item, Process, Rows
 from rocprof_pipeline.readers.topology import sysinfo
 from rocprof_pipeline.readers.topology.gpus import agent_rows
-from rocprof_pipeline.readers.wide.columns import (
+from rocprof_pipeline.readers.wide import (
     counter_names,
+    described,
     descriptive_columns,
     descriptive_names,
     find_dispatch_table,
     is_long,
+    wide_process,
 )
-from rocprof_pipeline.readers.wide.dispatches import described
-from rocprof_pipeline.readers.wide.process import wide_process
 from rocprof_pipeline.tables.agents import Agent
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 
@@ -77,7 +77,7 @@ def _recognise(file: SourceFile) -> bool:
     )
 
 
-def _is_list(table: Table) -> bool:
+def _is_list(table: CsvTable) -> bool:
     """Whether it only names dispatches, as a saved analysis does, and measures nothing."""
     named = descriptive_names(table).keys() <= {"dispatch_id", "kernel_name", "agent_id", "pid"}
     return named and table.has("Dispatch_ID") and not counter_names(table)
@@ -123,7 +123,7 @@ def _processes(files: list[SourceFile]) -> Iterator[Process | Diagnostic]:
     yield from () if passes else lost
 
 
-def _table_passes(tables: list[Table], agent: Agent) -> Passes:
+def _table_passes(tables: list[CsvTable], agent: Agent) -> Passes:
     """The joined table, or else the tables that would make it, and then the level files."""
     by_name = {table.file.basename: table for table in tables}
     names = sorted(by_name, key=natural)
@@ -140,7 +140,7 @@ def _table_passes(tables: list[Table], agent: Agent) -> Passes:
     if _JOINED in by_name and is_long(by_name[_JOINED]) and by_name[_JOINED].has("GUID"):
         # A joined table is left as it is when the folder is profiled again, and may be cut short.
         joined = {process.guid for its in passes for process in its}
-        cut = any(doubt.severity == "data_loss" for doubt in passes[0][0].diagnostics)
+        cut = any(diagnostic.severity == "data_loss" for diagnostic in passes[0][0].diagnostics)
         single = apart()
         guids = {process.guid for its in single for process in its} - {None}
         if not guids <= joined or (cut and guids == joined):
@@ -158,10 +158,10 @@ def _table_passes(tables: list[Table], agent: Agent) -> Passes:
     return passes
 
 
-def _has_others_times(joined: Table, times: Table) -> bool:
+def _has_others_times(joined: CsvTable, times: CsvTable) -> bool:
     """The join drops dispatches that some pass lacks, and times are then filled in row by row."""
 
-    def starts(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
+    def starts(table: CsvTable, rows: pl.DataFrame) -> pl.DataFrame:
         rows = described(rows, descriptive_names(table))
         return rows.select("dispatch_id", pl.col("start_ns").cast(pl.Float64)).drop_nulls()
 
@@ -183,7 +183,7 @@ def _without_times(item: Item) -> Item:
     )
 
 
-def _wide(table: Table, agent: Agent) -> Process:
+def _wide(table: CsvTable, agent: Agent) -> Process:
     name, aliases = table.file.basename, accumulators(table.names)
     accumulated = _ACCUMULATED.fullmatch(name)
     if level := accumulated[1] if accumulated else level_of(name):
@@ -239,9 +239,9 @@ class _Machine:
         machine = next(filter(None, map(sysinfo.find_sysinfo, files)), None)
         roofline = next(filter(None, map(sysinfo.find_roofline, files)), None)
         self._files = [table.file for table in (machine, roofline) if table]
-        self._facts, doubts = sysinfo.read_sysinfo(machine) if machine else ({}, [])
-        self._peaks, more_doubts = sysinfo.read_roofline(roofline) if roofline else ({}, [])
-        self._doubts = [*doubts, *more_doubts]
+        self._facts, diagnostics = sysinfo.read_sysinfo(machine) if machine else ({}, [])
+        self._peaks, more_diagnostics = sysinfo.read_roofline(roofline) if roofline else ({}, [])
+        self._diagnostics = [*diagnostics, *more_diagnostics]
         for file in files if self._facts else ():
             if file.basename == _OPTIONS and (policy := _MULTIPLEXING.search(file.head)):
                 self._facts["iteration_multiplexing"] = policy[1].decode()
@@ -269,7 +269,7 @@ class _Machine:
                 process.likely_rank = int(rank[1]) if rank else None
                 process.agents = agent_rows(gpus)
         main.files = [*main.files, *self._files]
-        main.diagnostics = [*main.diagnostics, *self._doubts]
+        main.diagnostics = [*main.diagnostics, *self._diagnostics]
         return [process for processes in passes for process in processes]
 
 
@@ -283,4 +283,4 @@ def _seconds_of(timestamp: str) -> int | None:
 
 
 # It is asked before rocpd, to take the databases that a workload retains.
-FORMAT = Format(NAME, _recognise, _processes, richness=45)
+FORMAT = Format(NAME, _recognise, _processes, precedence=45)

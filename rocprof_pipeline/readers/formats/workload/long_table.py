@@ -10,17 +10,18 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rocprof_pipeline.counters.layouts import Block, Layout
-from rocprof_pipeline.readers.delimited import Columns, Table
+from rocprof_pipeline.readers.delimited import Columns, CsvTable
 from rocprof_pipeline.readers.records import Item, Process, Rows, Section
-from rocprof_pipeline.readers.wide.columns import descriptive_columns, descriptive_names
-from rocprof_pipeline.readers.wide.dispatches import (
+from rocprof_pipeline.readers.wide import (
     Dispatches,
+    arrange,
     described,
+    descriptive_columns,
+    descriptive_names,
+    table_process,
     with_stored_duration,
     with_whole_times,
 )
-from rocprof_pipeline.readers.wide.process import table_process
-from rocprof_pipeline.readers.wide.spans import arrange
 from rocprof_pipeline.tables.agents import Agent
 from rocprof_pipeline.tables.diagnostics import Diagnostic, tallied
 from rocprof_pipeline.tables.errors import SourceError
@@ -50,7 +51,7 @@ class _Records:
     times: list[int] = field(default_factory=list)
 
 
-def long_passes(table: Table, format: str, agent: Agent) -> list[list[Process]]:
+def long_passes(table: CsvTable, format: str, agent: Agent) -> list[list[Process]]:
     """The processes of each pass. With no GUIDs to part them, all rows are of one process."""
     columns = _columns(table)
     read = partial(_read, table, agent, None)
@@ -62,7 +63,7 @@ def long_passes(table: Table, format: str, agent: Agent) -> list[list[Process]]:
     if len(guids) < 2:
         whole.guid = next(iter(guids), None) or None
         return [[whole]]
-    found, doubts = _survey(table)
+    found, diagnostics = _survey(table)
     passes: list[tuple[set[str], list[Process]]] = []
     for own in found:
         read = partial(_read, replace(table, stretch=own.stretch), agent, own.guid)
@@ -70,7 +71,7 @@ def long_passes(table: Table, format: str, agent: Agent) -> list[list[Process]]:
             whole,
             files=[table.file],
             sections=[Section(whole.sections[0].gives, read)],
-            diagnostics=[] if passes else doubts,
+            diagnostics=[] if passes else diagnostics,
             guid=own.guid or None,
             start_ns=min(own.times, default=None),
             end_ns=max(own.times, default=None),
@@ -86,22 +87,22 @@ def long_passes(table: Table, format: str, agent: Agent) -> list[list[Process]]:
     return [processes for _, processes in passes]
 
 
-def _columns(table: Table) -> Columns:
+def _columns(table: CsvTable) -> Columns:
     columns = descriptive_columns(table)
     added = {"Counter_Name": pl.String(), "Counter_Value": pl.Float64(), "GUID": pl.String()}
     types = {**columns.types, **added, "Correlation_Id": pl.Int64()}
     return replace(columns, types=types, required=(*columns.required, "Counter_Name"))
 
 
-def _survey(table: Table) -> tuple[list[_Records], list[Diagnostic]]:
+def _survey(table: CsvTable) -> tuple[list[_Records], list[Diagnostic]]:
     """The processes in the order of their first rows, and what is amiss with the whole table."""
-    columns, found, doubts = _columns(table), dict[str, _Records](), []
+    columns, found, diagnostics = _columns(table), dict[str, _Records](), []
     times = pl.col(columns.interval or []).cast(pl.Int64, strict=False)
     times = pl.when(times > 0).then(times)
     for stretch in table.stretches():
         for batch in replace(table, stretch=stretch).batches(columns):
             if isinstance(batch, Diagnostic):
-                doubts.append(batch)
+                diagnostics.append(batch)
                 continue
             summary = batch.group_by(_GUID, maintain_order=True).agg(
                 pl.col("Counter_Name").str.strip_chars().unique(),
@@ -115,10 +116,10 @@ def _survey(table: Table) -> tuple[list[_Records], list[Diagnostic]]:
                 own.times += filter(None, bounds)
             if len(found) > MAX_PROCESSES:
                 raise SourceError(table.file.name, f"it has over {MAX_PROCESSES:,} values of GUID")
-    return list(found.values()), tallied(doubts)
+    return list(found.values()), tallied(diagnostics)
 
 
-def _read(table: Table, agent: Agent, guid: str | None) -> Iterator[Item]:
+def _read(table: CsvTable, agent: Agent, guid: str | None) -> Iterator[Item]:
     """With a `guid`, only that process's records. The survey has then reported the damage."""
     names, stack = descriptive_names(table), _Stack()
     if table.has("GUID", "Correlation_Id"):

@@ -1,0 +1,360 @@
+"""The `samples` table and its layouts: blocks into a file, and back as far as a query needs.
+
+It is a series of chunks. A chunk holds some dispatches of one layout, counter after counter, in
+row groups that end where a counter ends. So a counter's values are a dense matrix as they are
+decoded, and a query passes over the counters and the dispatches that it does not need.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import xxhash
+from numpy.typing import NDArray
+
+from rocprof_pipeline.assembly.capture import Capture, Collected
+from rocprof_pipeline.assembly.keys import REPLAY_SHIFT
+from rocprof_pipeline.counters.layouts import MAX_INSTANCES, Block, Dimensions, Layout, Span
+from rocprof_pipeline.kernels.threads import in_threads
+from rocprof_pipeline.store.folders import Folder
+from rocprof_pipeline.store.parquet import open_reader, open_writer, polars_schema
+from rocprof_pipeline.store.schemas import REDUCTIONS, STORED, file_name
+from rocprof_pipeline.tables.declarations import DIMENSIONS
+from rocprof_pipeline.tables.errors import SourceError
+
+INDEX_KEY = b"rocprof_pipeline.index"
+
+_Count = Annotated[int, msgspec.Meta(gt=0)]
+LAYOUT_COLUMNS = ("layout_id", "counter", "instances", "dimensions", "extents", "summed")
+CHUNK_VALUES = 1 << 22
+CHUNK_ROWS = 1 << 20
+# Counters with fewer values than this in a chunk share a row group, which keeps the footer small.
+GROUP_VALUES = 1 << 17
+_UFUNCS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
+Keys = NDArray[np.int64]
+Reals = NDArray[np.float64]
+# The counters of row groups, by the groups' numbers.
+Groups = dict[int, Sequence[Span]]
+
+
+class Chunk(msgspec.Struct, frozen=True):
+    """`groups` gives the number of counters in each of its row groups."""
+
+    layout_id: int
+    agent_id: int
+    dispatches: _Count
+    least_key: int
+    greatest_key: int
+    groups: list[_Count]
+
+
+class Index(msgspec.Struct, frozen=True):
+    """Lies in the file's footer. `collected` holds an `agent_id`, a `pass_id` and a `layout_id`."""
+
+    collected: list[tuple[int, int, int]]
+    chunks: list[Chunk]
+
+
+@lru_cache(256)
+def layout_id(layout: Layout) -> int:
+    """A hash, so that it does not depend on the order in which a writer met the layouts."""
+    spans = [(s.counter, s.count, s.dimensions, s.summed) for s in layout.spans]
+    return xxhash.xxh3_64_intdigest(msgspec.json.encode(spans, enc_hook=int)) >> 1
+
+
+def layout_rows(layout: Layout) -> pl.DataFrame:
+    identifier = layout_id(layout)
+    rows = [
+        {
+            "layout_id": identifier,
+            "counter": span.counter,
+            "position": position,
+            "instances": span.count,
+            "summed": span.summed,
+            **({} if span.dimensions is None else _axes(span.dimensions)),
+        }
+        for position, span in enumerate(layout.spans)
+    ]
+    return pl.from_dicts(rows, schema=polars_schema("layouts"))
+
+
+@lru_cache(256)
+def _axes(dimensions: Dimensions) -> dict[str, list[str] | list[int]]:
+    names, extents = [name for name, _ in dimensions], [extent for _, extent in dimensions]
+    positions = zip(names, np.indices(extents), strict=True)
+    coordinates = {name: axis.ravel().tolist() for name, axis in positions if name in DIMENSIONS}
+    return {"dimensions": names, "extents": extents, **coordinates}
+
+
+def layouts_from(frames: Iterable[pl.DataFrame]) -> dict[int, Layout]:
+    """From frames of `LAYOUT_COLUMNS`. Rows that do not describe a layout are a `ValueError`."""
+    spans: dict[int, list[Span]] = defaultdict(list)
+    for frame in frames:
+        for identifier, counter, count, names, extents, summed in frame.iter_rows():
+            dimensions = None if names is None else tuple(zip(names, extents or (), strict=True))
+            spans[identifier].append(Span(counter, count, dimensions, summed))
+    layouts = {identifier: Layout(tuple(found)) for identifier, found in spans.items()}
+    # The kernels trust a layout's counts and extents.
+    if not all(is_sound(layout) for layout in layouts.values()):
+        raise ValueError("a layout's extents do not fit its counts")
+    return layouts
+
+
+def is_sound(layout: Layout) -> bool:
+    return all(
+        span.counter is not None
+        and 0 < (span.count or 0) <= MAX_INSTANCES
+        and (span.dimensions is None or _size(span.dimensions) == span.count)
+        for span in layout.spans
+    ) and len(layout.slots) == len(layout.spans)
+
+
+def _size(dimensions: Dimensions) -> int:
+    return math.prod(max(extent or 0, 0) for _, extent in dimensions)
+
+
+def write_samples(path: Path, capture: Capture) -> tuple[int, int, list[Layout]]:
+    """Write all samples. Gives the numbers of rows and of samples, and the layouts."""
+    layouts: dict[int, Layout] = {}
+    chunks, rows, samples = [], 0, 0
+    options = {
+        # Decoding bounds a query, and zstd takes half as long again for a seventh fewer bytes.
+        "compression": "lz4",
+        "use_dictionary": ["capture_id", "counter", "layout_id"],
+        "column_encoding": {
+            **dict.fromkeys(("values.list.element", *REDUCTIONS), "BYTE_STREAM_SPLIT"),
+            "dispatch_key": "DELTA_BINARY_PACKED",
+        },
+        "write_statistics": ["capture_id", "dispatch_key", "counter", "layout_id"],
+    }
+    # A query reads all passes side by side, so their chunks share the room of one.
+    passes = capture.read("processes", ["pass_id"]).n_unique()
+    with open_writer(path, STORED["samples"], **options) as writer:
+        for blocks in _gathered(capture.read_blocks(), 1 / min(passes, 16)):
+            chunk = _write_chunk(writer, capture.read_id(), blocks)
+            layout = layouts.setdefault(chunk.layout_id, blocks[0].layout)
+            chunks.append(chunk)
+            rows += chunk.dispatches * len(layout.spans)
+            samples += chunk.dispatches * layout.width
+        collected = [c for c in capture.read_layouts() if c.layout.spans]
+        layouts |= {layout_id(c.layout): c.layout for c in collected}
+        index = Index([(c.agent_id, c.pass_id, layout_id(c.layout)) for c in collected], chunks)
+        writer.add_key_value_metadata({INDEX_KEY: msgspec.json.encode(index, enc_hook=int)})
+    return rows, samples, list(layouts.values())
+
+
+def _gathered(blocks: Iterable[Block], size: float) -> Iterator[list[Block]]:
+    """Blocks of one layout, agent and pass that together make `size` of a full chunk."""
+    held: dict[tuple[Layout, int, int], list[Block]] = defaultdict(list)
+    room = size
+    for block in blocks:
+        if not block.layout.spans:
+            continue
+        share = max(block.layout.width / CHUNK_VALUES, len(block.layout.spans) / CHUNK_ROWS)
+        start = 0
+        while start < len(block.dispatches):
+            part = block.rows(slice(start, start + int(room / share) + 1))
+            start += len(part.dispatches)
+            room -= len(part.dispatches) * share
+            held[part.layout, part.agent_id, int(part.dispatches[0]) >> REPLAY_SHIFT].append(part)
+            if room <= 0:
+                yield from held.values()
+                held, room = defaultdict(list), size
+    yield from held.values()
+
+
+def _write_chunk(writer: Any, capture_id: str, blocks: list[Block]) -> Chunk:
+    layout = blocks[0].layout
+    identifier = layout_id(layout)
+    keys = np.concatenate([block.dispatches for block in blocks])
+    groups = list(_grouped(layout.spans, len(keys)))
+    for spans in groups:
+        names = pl.Series([span.counter for span in spans])
+        frame = pl.DataFrame(
+            {
+                "dispatch_key": np.tile(keys, len(spans)),
+                "counter": names.gather(np.arange(len(spans)).repeat(len(keys))),
+            }
+        ).select(
+            pl.lit(capture_id).alias("capture_id"), pl.all(), layout_id=pl.lit(identifier, pl.Int64)
+        )
+        columns = [*frame.to_arrow().columns, *_value_columns(blocks, spans, len(keys))]
+        writer.write_table(pa.table(columns, schema=STORED["samples"]), row_group_size=frame.height)
+    bounds = int(keys.min()), int(keys.max())
+    return Chunk(identifier, blocks[0].agent_id, len(keys), *bounds, [len(g) for g in groups])
+
+
+def _grouped(spans: Sequence[Span], dispatches: int) -> Iterator[Sequence[Span]]:
+    start, values = 0, 0
+    for stop, span in enumerate(spans, 1):
+        values += span.count * dispatches
+        if values >= GROUP_VALUES or stop == len(spans):
+            yield spans[start:stop]
+            start, values = stop, 0
+
+
+def _value_columns(blocks: list[Block], spans: Sequence[Span], dispatches: int) -> list[pa.Array]:
+    """The lists, and each of `REDUCTIONS`."""
+    counts = np.array([span.count for span in spans], np.int64)
+    offsets = np.concatenate([[0], counts.repeat(dispatches).cumsum()])
+    values = np.empty(offsets[-1])
+    for span, (start, stop) in zip(spans, pairwise(offsets[::dispatches]), strict=True):
+        matrix = values[start:stop].reshape(dispatches, span.count)
+        np.concatenate([block.counter(span.counter) for block in blocks], out=matrix)
+    kind, buffers = STORED["samples"].field("values").type, [None, pa.py_buffer(offsets)]
+    lists = pa.Array.from_buffers(kind, len(offsets) - 1, buffers, children=[_arrow(values)])
+    with np.errstate(all="ignore"):
+        return [lists, *(_arrow(_UFUNCS[how].reduceat(values, offsets[:-1])) for how in REDUCTIONS)]
+
+
+def _arrow(values: NDArray[np.float64]) -> pa.Array:
+    """From a buffer, since pyarrow's converters import pandas."""
+    return pa.Array.from_buffers(pa.float64(), len(values), [None, pa.py_buffer(values)])
+
+
+class SampleFile:
+    def __init__(self, folder: Folder, capture_id: str, described: Iterable[pl.DataFrame]) -> None:
+        """`described` are the rows of the capture's `layouts`."""
+        self._folder, self._name = folder, file_name("samples", capture_id)
+        with self.guard(), folder.open(self._name) as file:
+            self.metadata = open_reader(file).metadata
+            index = msgspec.json.decode(self.metadata.metadata[INDEX_KEY], type=Index)
+            layouts = layouts_from(described)
+            self.collected = [Collected(a, p, layouts[layout]) for a, p, layout in index.collected]
+            self._chunks = list(_with_groups(index.chunks, layouts))
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        try:
+            with self._folder.naming(self._name):
+                yield
+        except (ValueError, LookupError, TypeError, MemoryError, msgspec.DecodeError) as error:
+            cause = f"the samples do not fit their index or their layouts ({error})"
+            raise SourceError(f"{self._folder.location}/{self._name}", cause) from error
+
+    def blocks(self, keys: Keys | None, counters: Collection[str] | None) -> Iterator[Block]:
+        with self.guard():
+            file = self._folder.open(self._name)  # It is closed with the last block that uses it.
+        for chunk, groups in self._chunks:
+            if keys is None or _any_between(keys, chunk.least_key, chunk.greatest_key):
+                reader = _ChunkReader(self, file, chunk, groups).only(counters)
+                if reader.groups:
+                    yield StoredBlock(reader, reader.keys(), np.arange(chunk.dispatches))
+
+
+def _with_groups(chunks: list[Chunk], layouts: dict[int, Layout]) -> Iterator[tuple[Chunk, Groups]]:
+    first = 0
+    for chunk in chunks:
+        spans, cuts = layouts[chunk.layout_id].spans, pairwise(accumulate(chunk.groups, initial=0))
+        if sum(chunk.groups) != len(spans):
+            raise ValueError("a chunk has other counters than its layout")
+        yield chunk, {group: spans[start:stop] for group, (start, stop) in enumerate(cuts, first)}
+        first += len(chunk.groups)
+
+
+def _any_between(keys: Keys, least: int, greatest: int) -> bool:
+    return bool(keys.searchsorted(least) < keys.searchsorted(greatest, "right"))
+
+
+@dataclass(frozen=True, eq=False)
+class _ChunkReader:
+    samples: SampleFile
+    file: pa.NativeFile
+    chunk: Chunk
+    groups: Groups
+
+    def only(self, counters: Collection[str] | None) -> "_ChunkReader":
+        groups = {
+            group: spans
+            for group, spans in self.groups.items()
+            if counters is None or any(span.counter in counters for span in spans)
+        }
+        return _ChunkReader(self.samples, self.file, self.chunk, groups)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(tuple(span for spans in self.groups.values() for span in spans))
+
+    def keys(self) -> Keys:
+        group, spans = next(iter(self.groups.items()))
+        with self.samples.guard():
+            keys = np.from_dlpack(self._read([group], ["dispatch_key"])[0].combine_chunks())
+            return keys.reshape(len(spans), self.chunk.dispatches)[0].astype(np.int64)
+
+    @cached_property
+    def reductions(self) -> dict[str, dict[str, NDArray[Any]]]:
+        """By reduction and counter, a value a dispatch."""
+        shape = len(self.layout.spans), self.chunk.dispatches
+        with self.samples.guard():
+            columns = self._read(list(self.groups), REDUCTIONS)
+            matrices = (np.from_dlpack(c.combine_chunks()).reshape(shape) for c in columns)
+            named = (dict(zip(self.layout.slots, rows, strict=True)) for rows in matrices)
+            return dict(zip(REDUCTIONS, named, strict=True))
+
+    @cached_property
+    def values(self) -> Reals:
+        dispatches, layout = self.chunk.dispatches, self.layout
+
+        def fill(group: int) -> None:
+            flat = np.from_dlpack(self._read([group], ["values"])[0].chunk(0).values)
+            spans = self.groups[group]
+            ends = np.cumsum([span.count * dispatches for span in spans[:-1]], dtype=np.int64)
+            for span, part in zip(spans, np.split(flat, ends), strict=True):
+                matrix[:, layout.slots[span.counter]] = part.reshape(dispatches, span.count)
+
+        with self.samples.guard():
+            # Arrow's allocator reuses its pages, where numpy's would fault new ones in each time.
+            buffer = pa.allocate_buffer(8 * dispatches * layout.width)
+            matrix = np.frombuffer(buffer).reshape(dispatches, layout.width)
+            in_threads(fill, self.groups)
+        return matrix
+
+    def _read(self, groups: list[int], columns: Sequence[str]) -> list[Any]:
+        reader = open_reader(self.file, metadata=self.samples.metadata)
+        table = reader.read_row_groups(groups, columns, use_threads=False)
+        return [table[name] for name in columns]
+
+
+class StoredBlock(Block):
+    """Some rows of a chunk. Its lists are decoded when `data` is first used."""
+
+    _reader: _ChunkReader
+    _rows: Keys
+
+    def __init__(self, reader: _ChunkReader, keys: Keys, rows: Keys) -> None:
+        fields = {"layout": reader.layout, "agent_id": reader.chunk.agent_id, "dispatches": keys}
+        vars(self).update(fields, _reader=reader, _rows=rows)
+
+    @cached_property
+    def data(self) -> Reals:
+        values = self._reader.values
+        is_whole = np.array_equal(self._rows, np.arange(len(values)))
+        return values if is_whole else values[self._rows]
+
+    def rows(self, chosen: slice | NDArray[np.bool_] | Keys) -> Block:
+        return StoredBlock(self._reader, self.dispatches[chosen], self._rows[chosen])
+
+    def only(self, counters: Collection[str]) -> Block:
+        return Block(self.layout, self.agent_id, self.dispatches, self.data).only(counters)
+
+    def reduced(self, counter: str, how: str) -> Reals:
+        return self._reader.reductions[how][counter][self._rows]
+
+    def nonzero(self, counters: Collection[str], rows: int) -> set[str]:
+        greatest, first = self._reader.reductions["max"], self._rows[:rows]
+        found = {name for name in counters if (greatest[name][first] > 0).any()}
+        # A blank instance hides the others' maximum.
+        slots = self.layout.slots
+        wide = (name for name in counters if slots[name].stop - slots[name].start > 1)
+        unsure = {name for name in wide if np.isnan(greatest[name][first]).any()} - found
+        return found | super().nonzero(unsure, rows) if unsure else found

@@ -1,0 +1,301 @@
+"""The tables. Each is declared here and nowhere else.
+
+Reading, filters, the cache, the lake, `check`, `export`, schemas/ and the reference follow from it.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import pyarrow as pa
+
+from rocprof_pipeline.tables.agents import PROPERTIES
+
+DIMENSIONS = ("xcc", "aid", "shader_engine", "shader_array", "wgp", "instance")
+
+INT, REAL, TEXT, FLAG = pa.int64(), pa.float64(), pa.large_string(), pa.bool_()
+INTS, TEXTS = pa.large_list(INT), pa.large_list(TEXT)
+
+
+def column(name: str, kind: pa.DataType, description: str, unit: str = "") -> pa.Field:
+    return pa.field(name, kind, metadata={"unit": unit, "description": description})
+
+
+@dataclass(frozen=True)
+class Table:
+    """`row` says what one row is, and `owner` what it belongs to.
+
+    The owner's keys come before `columns`. A filter keeps a dispatch's rows with their dispatch,
+    narrows a process's by those columns that the table has, and keeps a capture's whole.
+
+    A table of records has the words for them, and the profiler's option that they are
+    `recorded_by`. Readers state its columns, but for those that are `computed`. With `traced_by`,
+    each value of those columns can come from a pass of its own.
+    """
+
+    name: str
+    row: str
+    owner: Literal["capture", "process", "dispatch"]
+    columns: list[pa.Field]
+    records: str = ""
+    recorded_by: str = ""
+    computed: tuple[str, ...] = ()
+    traced_by: tuple[str, ...] = ()
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        capture_id = column("capture_id", TEXT, "Hash of the bytes of the capture's sources")
+        keys = {"capture": (), "process": PROCESS_COLUMNS, "dispatch": (_DISPATCH_KEY,)}[self.owner]
+        return pa.schema([capture_id, *keys, *self.columns], metadata={"description": self.row})
+
+    @property
+    def how_to_record(self) -> str:
+        return f"The capture has no {self.records}. Profile again with {self.recorded_by}."
+
+
+_PROCESS_KEY = column("process_key", INT, "Key into processes")
+_HOST = column("host", TEXT, "Host name; clocks of different hosts cannot be compared")
+_PID = column("pid", INT, "Process ID")
+_RANK = column("rank", INT, "MPI or Slurm rank, where the source tells it")
+_PASS = column("pass_id", INT, "Which execution of the program or of a replayed kernel")
+_TIMED = column(
+    "timed", FLAG, "Whether this is of the pass that time statistics of its table come from"
+)
+PROCESS_COLUMNS = (_PROCESS_KEY, _HOST, _PID, _RANK, _PASS, _TIMED)
+_AGENT = column("agent_id", INT, "Key into agents")
+_ARCHITECTURE = column("architecture", TEXT, "Such as gfx942; null for a CPU or if not stated")
+_THREAD = column("thread_id", INT, "The host thread that made the call")
+_CORRELATION = column("correlation_id", INT, "Links work to its call or range, within a process")
+_STREAM = column("stream_id", INT, "HIP stream")
+_INTERVAL = (
+    column("start_ns", INT, "Start, on the host's clock", "ns"),
+    column("end_ns", INT, "End, on the host's clock", "ns"),
+    column("duration_ns", INT, "End less start; null if either is missing or reversed", "ns"),
+)
+_KERNEL_KEY = column("kernel_key", INT, "Key into kernels")
+_KERNEL_NAME = column("kernel_name", TEXT, "The kernel's name, as the source gave it")
+_DISPATCH_KEY = column("dispatch_key", INT, "One execution of a launch")
+_DISPATCH_ID = column("dispatch_id", INT, "The source's number of the dispatch")
+_COUNTER = column("counter", TEXT, "Name of a hardware counter or of a stored metric")
+_DEFINITION = (
+    _COUNTER,
+    column("block", TEXT, "Hardware block; null for a metric"),
+    column("formula", TEXT, "The formula that the capture states for a metric"),
+    column("description", TEXT, "The description that the capture states"),
+)
+
+_DECLARED = (
+    Table(
+        "captures",
+        "One run of a program, with all its processes, hosts and passes",
+        "capture",
+        [
+            column("name", TEXT, "The path or URL that the run was read from"),
+            column("sources", TEXTS, "The files that were read"),
+            column("format", TEXT, "Format of the sources"),
+            column("tool_version", TEXT, "Release of the profiler, where the source tells it"),
+            column("command", TEXT, "The profiled command"),
+            column("hosts", TEXTS, "Host names"),
+            column("architectures", TEXTS, "Architectures of its GPUs"),
+            column("processes", INT, "Processes over all passes"),
+            column("passes", INT, "Executions of the program or of its kernels"),
+            column("timing_pass", INT, "The pass_id that time statistics come from"),
+            column("date", TEXT, "UTC day on which its newest source was modified, as YYYY-MM-DD"),
+            column("tags", TEXTS, "The user's tags, each as key=value"),
+            column("partial", FLAG, "Whether records were lost; see diagnostics"),
+            column("merged", FLAG, "Whether one dispatch holds readings of several executions"),
+            column("simulated", FLAG, "Whether the data is from the simulated GPU"),
+        ],
+    ),
+    Table(
+        "processes",
+        "One profiled process in one pass",
+        "process",
+        [
+            column("job_id", TEXT, "The scheduler's job, where the source tells it"),
+            column("command", TEXT, "Its command line"),
+            column("source", TEXT, "Its main file"),
+            column("format", TEXT, "Format of that file"),
+            *_INTERVAL[:2],
+        ],
+    ),
+    Table(
+        "agents",
+        "One GPU or CPU of one host",
+        "capture",
+        [
+            _AGENT,
+            _HOST,
+            column("type", TEXT, "GPU or CPU"),
+            _ARCHITECTURE,
+            column("name", TEXT, "The driver's name"),
+            column("product_name", TEXT, "Marketing name; often vague or unknown"),
+            column("node_id", INT, "The driver's node number"),
+            column("logical_node_id", INT, "Position among the nodes that the process could see"),
+            column("gpu_index", INT, "Position among the GPUs"),
+            column("hive_id", TEXT, "The set of linked GPUs; text, since it can exceed Int64"),
+            *(column(name, INT, about, unit) for name, (unit, about) in PROPERTIES.items()),
+            column("details", TEXT, "Further facts that the source states, as a JSON object"),
+        ],
+        computed=("architecture",),
+    ),
+    Table(
+        "kernels",
+        "One kernel that was launched",
+        "capture",
+        [
+            _KERNEL_KEY,
+            _KERNEL_NAME,
+            column("short_name", TEXT, "The name without namespaces, templates and arguments"),
+            column("mangled_name", TEXT, "The symbol, where the source has it"),
+            column("vgpr_count", INT, "Vector registers of a work-item", "registers"),
+            column("accum_vgpr_count", INT, "Accumulation registers of a work-item", "registers"),
+            column("sgpr_count", INT, "Scalar registers of a wave", "registers"),
+            column("lds_bytes", INT, "Static LDS of a workgroup", "bytes"),
+            column("scratch_bytes", INT, "Scratch of a work-item", "bytes"),
+        ],
+        computed=("short_name",),
+    ),
+    Table(
+        "dispatches",
+        "One execution of a kernel",
+        "dispatch",
+        [
+            column("launch_key", INT, "The same in every pass that executed this launch"),
+            *PROCESS_COLUMNS,
+            _DISPATCH_ID,
+            _AGENT,
+            _ARCHITECTURE,
+            _KERNEL_KEY,
+            _KERNEL_NAME,
+            *_INTERVAL,
+            column("grid_size", INT, "Size of the grid", "work-items"),
+            *(column(f"grid_{axis}", INT, f"Grid along {axis}", "work-items") for axis in "xyz"),
+            column("workgroup_size", INT, "Size of a workgroup", "work-items"),
+            *(
+                column(f"workgroup_{axis}", INT, f"Workgroup along {axis}", "work-items")
+                for axis in "xyz"
+            ),
+            column("lds_bytes", INT, "LDS of a workgroup", "bytes"),
+            column("scratch_bytes", INT, "Scratch of a work-item", "bytes"),
+            column("queue_id", INT, "HSA queue"),
+            _STREAM,
+            _THREAD,
+            _CORRELATION,
+            column("stored_duration_ns", REAL, "The duration that a workload folder stores", "ns"),
+            column("device_sample", FLAG, "Whether this is an interval of whole-device sampling"),
+        ],
+        records="kernel times",
+        recorded_by="--kernel-trace",
+        computed=("launch_key", "architecture", "kernel_name"),
+    ),
+    Table(
+        "counters",
+        "One counter or metric that was collected on one agent",
+        "capture",
+        [
+            _AGENT,
+            *_DEFINITION,
+            column("dimensions", TEXTS, "Dimensions longer than 1, slowest first; null if unknown"),
+            column("extents", INTS, "The length of each"),
+            column("instances", INT, "Values that the source holds for one dispatch"),
+            column("summed", FLAG, "Whether the source holds only the sum over instances"),
+        ],
+    ),
+    Table(
+        "definitions",
+        "One counter or metric that the capture describes, collected or not",
+        "capture",
+        [
+            _AGENT,
+            *_DEFINITION,
+        ],
+    ),
+    Table(
+        "samples",
+        "One reading of one hardware instance",
+        "dispatch",
+        [
+            _DISPATCH_ID,
+            _COUNTER,
+            *(
+                column(name, INT, f"Position in {name}; null if absent or unknown")
+                for name in DIMENSIONS
+            ),
+            column("value", REAL, "The reading, in the counter's own unit"),
+        ],
+        records="counters",
+        recorded_by="--pmc",
+    ),
+    Table(
+        "api_calls",
+        "One call of a runtime's function",
+        "process",
+        [
+            column("domain", TEXT, "The API, such as HIP_RUNTIME_API"),
+            column("function", TEXT, "The function's name"),
+            _THREAD,
+            _CORRELATION,
+            column("parent_id", INT, "correlation_id of the enclosing call or range, if stated"),
+            *_INTERVAL,
+            column("argument_names", TEXTS, "Names of the arguments, where recorded"),
+            column("arguments", TEXTS, "Their values, as text"),
+            column("return_value", TEXT, "What it returned, where recorded"),
+        ],
+        records="API calls",
+        recorded_by="--hip-trace or --hsa-trace",
+        traced_by=("domain",),
+    ),
+    Table(
+        "memory_copies",
+        "One copy between agents",
+        "process",
+        [
+            column("direction", TEXT, "Such as HOST_TO_DEVICE"),
+            column("bytes", INT, "Its size; CSV does not state it", "bytes"),
+            column("source_agent_id", INT, "Key into agents"),
+            column("destination_agent_id", INT, "Key into agents"),
+            _STREAM,
+            _THREAD,
+            _CORRELATION,
+            *_INTERVAL,
+        ],
+        records="memory copies",
+        recorded_by="--memory-copy-trace",
+    ),
+    Table(
+        "ranges",
+        "One ROCTx range or mark",
+        "process",
+        [
+            column("name", TEXT, "Its message; null where the source has lost it"),
+            column("kind", TEXT, "range or mark"),
+            column(
+                "path", TEXT, "Names from the outermost range down, joined by /; %2F is a name's /"
+            ),
+            column("depth", INT, "How many ranges enclose it"),
+            _THREAD,
+            _CORRELATION,
+            column("parent_id", INT, "correlation_id of the enclosing range"),
+            *_INTERVAL,
+        ],
+        records="ROCTx ranges",
+        recorded_by="--marker-trace, around roctxRangePush and Pop",
+        computed=("path", "depth"),
+        traced_by=("kind",),
+    ),
+    Table(
+        "diagnostics",
+        "One problem of a source or a result",
+        "capture",
+        [
+            column("code", TEXT, "Its kind; the manual lists them"),
+            column("severity", TEXT, "info, warning or data_loss"),
+            column("source", TEXT, "The file or the metric concerned"),
+            column("count", INT, "How often it occurred"),
+            column("message", TEXT, "What was seen"),
+        ],
+    ),
+)
+
+TABLES = {table.name: table for table in _DECLARED}
