@@ -18,7 +18,7 @@ NONE_SEEN = (
 
 
 def has_ranges(capture: Capture) -> bool:
-    return any(frame.height for frame in capture.batches("ranges", ["name"]))
+    return any(frame.height for frame in capture.read_batches("ranges", ["name"]))
 
 
 def hear_ranges() -> None:
