@@ -23,12 +23,24 @@ PASS_ID = pl.when(pl.col("pass_id").min() == pl.col("pass_id").max()).then(pl.co
 class Summarised:
     """A table of the summary and the report. A module of this package lists its own as `SUMMARY`.
 
-    `frame` gets a selection of one capture, and gives None if it has nothing to show.
+    `frame` gets a selection of one capture, and gives None if it has nothing to show. A column
+    `kernel_name` is shown as a label, with the full name at hand in the report.
     """
 
     title: str
     frame: Callable[[Selection], pl.LazyFrame | None]
     notes: Callable[[Selection], Sequence[str]] = lambda _: ()
+
+
+@dataclass(frozen=True)
+class Compared:
+    """A table of `diff` as text, Markdown and HTML. A module lists its own as `COMPARISON`.
+
+    `frame` gets the earlier and the later run, and gives None if it has nothing to show.
+    """
+
+    title: str
+    frame: Callable[[Selection, Selection], pl.LazyFrame | None]
 
 
 def timed(events: pl.LazyFrame) -> pl.LazyFrame:
