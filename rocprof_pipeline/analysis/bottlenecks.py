@@ -14,8 +14,7 @@ from rocprof_pipeline.analysis.peaks import LEVELS, REMOTE, Peak, checked, peaks
 from rocprof_pipeline.analysis.statistics import duration_stats
 from rocprof_pipeline.query.journal import Journal
 from rocprof_pipeline.query.lazy import Request, lazy_frame
-from rocprof_pipeline.query.scope import DISPATCH_SCHEMA
-from rocprof_pipeline.query.selection import By, Selection, keys_of
+from rocprof_pipeline.query.selection import By, Selection
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import ProfilerError
 from rocprof_pipeline.tables.frames import conform
@@ -63,8 +62,8 @@ def peaks(selection: Selection, own: Peaks) -> pl.LazyFrame:
 
 
 def bottlenecks(selection: Selection, by: By, own: Peaks) -> pl.LazyFrame:
-    keys, given = keys_of(by), checked(own)
-    described = {key: DISPATCH_SCHEMA[key] for key in keys}
+    keys, given = selection.keys(by), checked(own)
+    described = {key: selection.schema[key] for key in keys}
     schema = {**described, **verdicts.SCHEMA, "architecture": pl.String()}
 
     def produce(request: Request) -> Iterator[pl.DataFrame]:

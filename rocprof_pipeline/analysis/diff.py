@@ -7,7 +7,7 @@ import polars as pl
 from rocprof_pipeline.analysis import ranges
 from rocprof_pipeline.analysis.answers import each_capture, percent, report_missing, timed
 from rocprof_pipeline.query.lazy import lazy_frame
-from rocprof_pipeline.query.selection import By, Selection, keys_of
+from rocprof_pipeline.query.selection import By, Selection
 from rocprof_pipeline.tables.errors import ProfilerError
 
 TIME = "duration_ns"
@@ -21,7 +21,7 @@ _CRITICAL_T |= {15: 2.947, 20: 2.845, 30: 2.750, 60: 2.660, 120: 2.617}
 def diff(
     before: Selection, after: Selection, names: Sequence[str], named: Mapping[str, str], by: By
 ) -> pl.LazyFrame:
-    keys = keys_of(by)
+    keys = after.keys(before.keys(by))
     measures = {name: name for name in names if name != TIME} | dict(named)
     changes = _changes(_measured(before, keys, measures), _measured(after, keys, measures), keys)
     needed = ["dispatches", "ranges"] if "range_path" in keys else ["dispatches"]

@@ -21,7 +21,9 @@ FEW_EVENTS = 5
 
 
 def kernel_stats(selection: Selection, by: By) -> pl.LazyFrame:
-    return pooled(selection, "kernel_stats", kernel_times(selection, keys_of(by)), "dispatches")
+    return pooled(
+        selection, "kernel_stats", kernel_times(selection, selection.keys(by)), "dispatches"
+    )
 
 
 def kernel_times(selection: Selection, keys: Sequence[str]) -> pl.LazyFrame:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 import polars as pl
 
@@ -38,6 +39,8 @@ class Description:
     architectures: Sequence[str] = ()
     processes: int = 1
     timing_pass: int = 1
+    run_time: datetime | None = None
+    run_time_source: str | None = None
     date: str | None = None
     tags: Sequence[str] = ()
     merged: bool = False

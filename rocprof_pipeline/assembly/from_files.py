@@ -27,6 +27,8 @@ from rocprof_pipeline.tables.errors import SourceError
 from rocprof_pipeline.tables.frames import conform, frame_of, frame_schema
 
 _ONLY_PASS = 1
+# Most profilers count from boot. No machine has been up since 2010, so these are calendar times.
+_CALENDAR_S = range(1_262_304_000, 1 << 32)
 
 
 class FileCapture(Capture):
@@ -76,6 +78,7 @@ class FileCapture(Capture):
         def distinct(field: str) -> list[str]:
             return list(dict.fromkeys(filter(None, (getattr(p, field) for p in self.processes))))
 
+        run_time, source = _run_time(self.processes, self.files)
         return Description(
             name=self._name,
             format=", ".join(distinct("format")),
@@ -86,7 +89,9 @@ class FileCapture(Capture):
             architectures=self._agents.architectures,
             processes=len(self.processes),
             timing_pass=self._timing_pass,
-            date=_day_of(max(file.mtime_ns for file in self.files)) if self.files else None,
+            run_time=run_time,
+            run_time_source=source,
+            date=run_time.date().isoformat() if run_time else None,
             merged=any(process.merged for process in self.processes),
             simulated=any(process.simulated for process in self.processes),
         )
@@ -250,8 +255,16 @@ def _in_order(process: Process) -> tuple[Any, ...]:
     return _pass_of(process), natural(process.host or ""), *known, natural(process.prefix)
 
 
-def _day_of(mtime_ns: int) -> str:
-    return datetime.fromtimestamp(mtime_ns // 10**9, UTC).date().isoformat()
+def _run_time(
+    processes: Sequence[Process], files: Sequence[SourceFile]
+) -> tuple[datetime | None, str | None]:
+    """With what tells it. A copy or a checkout changes a file's time, so that comes last."""
+    starts = (its.started_s or (its.start_ns or 0) // 10**9 for its in processes)
+    if stated := [start for start in starts if int(start) in _CALENDAR_S]:
+        return datetime.fromtimestamp(min(stated), UTC), "capture"
+    if not files:
+        return None, None
+    return datetime.fromtimestamp(max(file.mtime_ns for file in files) / 1e9, UTC), "file"
 
 
 def _digest(file: SourceFile) -> bytes:

@@ -78,9 +78,8 @@ def open_selection(
     from rocprof_pipeline.cli.conditions import condition_of
     from rocprof_pipeline.profile.opening import opened, options_of
 
-    conditions = [condition_of(text) for text in where or ()]
     selection = opened(sources, options_of(definitions, strict, divide_by_zero), agent, group, keep)
-    return selection.filtered(conditions)
+    return selection.filtered([condition_of(text, selection.schema) for text in where or ()])
 
 
 def formulas_in(metrics: list[str] | None) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from rocprof_pipeline.assembly.agents import AgentSource
@@ -12,7 +13,7 @@ from rocprof_pipeline.kernels.threads import refuse_fork
 from rocprof_pipeline.metrics.definitions import DefinitionSource, load
 from rocprof_pipeline.profile.profile import Profile
 from rocprof_pipeline.query.journal import Journal
-from rocprof_pipeline.query.scope import Options
+from rocprof_pipeline.query.scope import Options, tag_columns
 from rocprof_pipeline.query.selection import Selection
 from rocprof_pipeline.readers.locations import Source
 from rocprof_pipeline.tables.errors import ProfilerError
@@ -65,6 +66,8 @@ def opened(
         # A run that was converted beside its source counts once.
         captures = [each for each in captures if each.read_id() not in stored]
         captures += stored.values()
+        tags = {tag for each in stored.values() for tag in each.description.tags or ()}
+        options = replace(options, tags=tag_columns({tag.partition("=")[0] for tag in tags}))
     options.journal.report(None, found.diagnostics)
     for capture in found.captures:
         options.journal.announce(capture.diagnostics())

@@ -98,8 +98,9 @@ class Profile:
     def filter(self, *predicates: pl.Expr) -> "Profile":
         """The profile with only the launches that meet all `predicates`.
 
-        They may use the columns of `dispatches`, and `short_name`, `range_path`, `date` and
-        `tags`. Calls, copies and ranges are narrowed too, by those whose columns they have.
+        They may use the columns of `dispatches`, and `short_name`, `range_path`, `run_time`,
+        `date`, `tags` and each tag of a lake. Calls, copies and ranges are narrowed too, by those
+        whose columns they have.
 
         >>> import polars as pl, rocprof_pipeline as rp
         >>> rp.simulate().filter(pl.col("dispatch_id") <= 3).metrics("GPU_UTIL").collect().height

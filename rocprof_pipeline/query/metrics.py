@@ -29,8 +29,8 @@ from rocprof_pipeline.query.evaluation import (
 from rocprof_pipeline.query.launches import Batch, Launches
 from rocprof_pipeline.query.lazy import Request, about, lazy_frame
 from rocprof_pipeline.query.samples import VALUE_SCHEMA, long_frames, names_passing
-from rocprof_pipeline.query.scope import CAPTURE_COLUMNS, DISPATCH_SCHEMA
-from rocprof_pipeline.query.selection import By, Selection, keys_of
+from rocprof_pipeline.query.scope import DISPATCH_SCHEMA
+from rocprof_pipeline.query.selection import By, Selection
 from rocprof_pipeline.query.spoilt import Mask, Reals, is_negative, negative
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import ProfilerError
@@ -58,7 +58,7 @@ def metrics(
 ) -> pl.LazyFrame:
     if by is None:
         return _per_launch(selection, _asked(names, named, LAUNCH_COLUMNS))
-    keys = keys_of(by, allow_none=True)
+    keys = selection.keys(by, allow_none=True)
     return _by_group(selection, _asked(names, named, keys), keys)
 
 
@@ -142,8 +142,12 @@ def _by_group(selection: Selection, formulas: Sequence[Formula], by: list[str]) 
     def produce(request: Request) -> Iterator[pl.DataFrame]:
         wanted = tuple(formula for formula in formulas if formula.title in request.columns)
         conditions = about(request.conditions, by)
-        groups, totals, captures = _Groups(by), [Totals(formula) for formula in wanted], []
-        for scope in selection.scopes(about(conditions, [*CAPTURE_COLUMNS, "architecture"])):
+        groups, totals, captures = (
+            _Groups(by, selection.schema),
+            [Totals(formula) for formula in wanted],
+            [],
+        )
+        for scope in selection.scopes(about(conditions, selection.pruning)):
             evaluation = Evaluation(scope, wanted, [*groups.columns, "duration_ns"], conditions)
             adding = _Adding(evaluation, groups.add(evaluation.launches), totals)
             adding.add_complete()
@@ -159,17 +163,17 @@ def _by_group(selection: Selection, formulas: Sequence[Formula], by: list[str]) 
         selection.options.journal.report(captures[0] if len(captures) == 1 else None, found)
         yield pl.DataFrame(columns)
 
-    schema = {name: DISPATCH_SCHEMA[name] for name in by}
+    schema = {name: selection.schema[name] for name in by}
     return lazy_frame(schema | {formula.title: pl.Float64() for formula in formulas}, produce)
 
 
 class _Groups:
     """Cells, which are the kernels within a group, are numbered as they first appear."""
 
-    def __init__(self, by: list[str]) -> None:
+    def __init__(self, by: list[str], schema: pl.Schema) -> None:
         self._by = by
         self.columns = by if {"kernel_name", "kernel_key"} & set(by) else [*by, "kernel_key"]
-        self._keys = pl.DataFrame(schema={name: DISPATCH_SCHEMA[name] for name in self.columns})
+        self._keys = pl.DataFrame(schema={name: schema[name] for name in self.columns})
         self._launches = Sums(2)
 
     def add(self, launches: Launches) -> Rows:

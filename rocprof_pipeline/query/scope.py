@@ -1,7 +1,7 @@
 """One capture as a query sees it: with the user's options, and narrowed by filters."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
@@ -25,7 +25,7 @@ from rocprof_pipeline.tables.frames import frame_schema
 if TYPE_CHECKING:
     from rocprof_pipeline.metrics.catalog import Catalog
 
-CAPTURE_COLUMNS = ("capture_id", "date", "tags")
+CAPTURE_COLUMNS = ("capture_id", "run_time", "date", "tags")
 
 # What dispatches can be filtered and grouped by.
 DISPATCH_SCHEMA = pl.Schema(
@@ -37,17 +37,43 @@ DISPATCH_SCHEMA = pl.Schema(
     }
 )
 _TELL_PASSES_APART = {"pass_id", "timed", "process_key", "pid", "dispatch_key"}
+# The columns that stand beside tags in statistics and in a history.
+_FIGURES = {"calls", "total_ns", "mean_ns", "percent", "change", "change_percent", "causes"}
+_FIGURES |= {"run_time_source", "tags_before", "tags_after", "noise_percent", "architectures"}
 
 _StoredDefinitions = tuple[tuple[str, str, str, str], ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """What all captures of a profile share."""
+    """What all captures of a profile share. `tags` has the key of each tag, by its column."""
 
     journal: Journal = field(default_factory=Journal)
     definitions: tuple[Definitions, ...] = ()
     over_zero: float = math.nan
+    tags: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def schema(self) -> pl.Schema:
+        """What dispatches can be filtered and grouped by."""
+        return pl.Schema({**DISPATCH_SCHEMA, **dict.fromkeys(self.tags, pl.String())})
+
+    @cached_property
+    def capture_columns(self) -> tuple[str, ...]:
+        """Those of `schema` that have one value in a capture."""
+        return (*CAPTURE_COLUMNS, *self.tags)
+
+
+def tag_columns(keys: Iterable[str]) -> dict[str, str]:
+    """A tag's column has its key for a name, or `tag_` and the key if that would be ambiguous."""
+    columns: dict[str, str] = {}
+    for key in sorted(keys):
+        # polars takes these for patterns of names.
+        name = f"tag_{key}" if key == "*" or key.startswith("^") else key
+        while name in DISPATCH_SCHEMA or name in _FIGURES or name in columns:
+            name = f"tag_{name}"
+        columns[name] = key
+    return columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +86,7 @@ class Scope:
         """None if they rule out the whole capture, which is told without reading its records."""
         if not conditions:
             return self
-        decided = list(about(conditions, CAPTURE_COLUMNS))
+        decided = list(about(conditions, self.options.capture_columns))
         if decided and self._described(columns_of(decided)).filter(decided).is_empty():
             return None
         listed = (
@@ -76,15 +102,19 @@ class Scope:
         return replace(self, filters=(*self.filters, *undecided))
 
     def _described(self, columns: Sequence[str]) -> pl.DataFrame:
-        stated = [name for name in columns if name != "capture_id"]
+        stated = [name for name in columns if name in CAPTURE_COLUMNS[1:]]
         row = self.capture.read("captures", stated).get_columns() if stated else []
+        for name in filter(self.options.tags.get, columns):
+            tags = dict(tag.partition("=")[::2] for tag in self.capture.description.tags or ())
+            row.append(pl.Series(name, [tags.get(self.options.tags[name])], pl.String))
         if "capture_id" in columns:
             row.append(pl.Series("capture_id", [self.capture.read_id()]))
         return pl.DataFrame(row)
 
     def labelled(self, frame: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
         """`frame` with those of the capture's own columns that are among `columns`."""
-        wanted = [name for name in CAPTURE_COLUMNS if name in columns and name not in frame.columns]
+        own = self.options.capture_columns
+        wanted = [name for name in own if name in columns and name not in frame.columns]
         row = self._described(wanted) if wanted else ()
         return frame.hstack([value.new_from_index(0, frame.height) for value in row])
 
@@ -115,7 +145,7 @@ class Scope:
         return self._dispatches(columns, self._kept_keys)
 
     def _dispatches(self, columns: Sequence[str], keys: NDArray[np.int64] | None) -> pl.DataFrame:
-        schema = {name: DISPATCH_SCHEMA[name] for name in columns}
+        schema = {name: self.options.schema[name] for name in columns}
         frames = [frame[list(schema)] for frame in self._dispatch_batches(columns, keys)]
         return pl.concat(frames, rechunk=False) if frames else pl.DataFrame(schema=schema)
 

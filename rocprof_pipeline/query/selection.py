@@ -10,7 +10,7 @@ from rocprof_pipeline.assembly.capture import Capture, diagnostics_frame
 from rocprof_pipeline.kernels.threads import refuse_fork
 from rocprof_pipeline.query.lazy import Request, about, columns_of, conjuncts, lazy_frame
 from rocprof_pipeline.query.samples import sample_frames
-from rocprof_pipeline.query.scope import CAPTURE_COLUMNS, DISPATCH_SCHEMA, Options, Scope
+from rocprof_pipeline.query.scope import DISPATCH_SCHEMA, Options, Scope
 from rocprof_pipeline.tables.declarations import TABLES
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import ProfilerError, nearest
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 By = str | Sequence[str]
 
-_PRUNING = (*CAPTURE_COLUMNS, "architecture")
 _AUDITED = ("stored_value_differs", "over_100_percent", "negative_amount")
 
 
@@ -39,6 +38,19 @@ class Selection:
     def __reduce__(self) -> tuple[Any, ...]:
         return Selection, (self.captures, self.options, self.filters, self.everything)
 
+    @property
+    def schema(self) -> pl.Schema:
+        return self.options.schema
+
+    @property
+    def pruning(self) -> tuple[str, ...]:
+        """The columns by which a condition can rule out a capture unread."""
+        return (*self.options.capture_columns, "architecture")
+
+    def keys(self, by: By, *, allow_none: bool = False) -> list[str]:
+        """`by` as a list of columns of `schema`."""
+        return keys_of(by, allow_none=allow_none, schema=self.schema)
+
     def unfiltered(self) -> "Selection":
         return replace(self, filters=())
 
@@ -48,9 +60,9 @@ class Selection:
         for predicate in predicates:
             if not isinstance(predicate, pl.Expr):
                 raise ProfilerError(f"A filter is a polars expression, unlike {predicate!r}.")
-            require_columns(columns_of([predicate]))
+            require_columns(columns_of([predicate]), self.schema)
             try:
-                pl.DataFrame(schema=DISPATCH_SCHEMA).filter(predicate)
+                pl.DataFrame(schema=self.schema).filter(predicate)
             except pl.exceptions.PolarsError as error:
                 cause = str(error).partition("\n")[0]
                 raise ProfilerError(f"Cannot filter by {predicate}: {cause}") from None
@@ -92,20 +104,18 @@ class Selection:
         return [self.captures[row] for row in rows]
 
     def table(self, table: str, *added: str) -> pl.LazyFrame:
-        """`added` are further columns of DISPATCH_SCHEMA, for `dispatches`."""
+        """`added` are further columns of `schema`, for `dispatches`."""
 
         def produce(request: Request) -> Iterator[pl.DataFrame]:
             journal = self.options.journal
-            for scope in self.scopes(about(request.conditions, _PRUNING)):
+            for scope in self.scopes(about(request.conditions, self.pruning)):
                 for frame in _frames(scope, table, request):
                     if request.limit is not None:  # The query may end with this frame.
                         journal.announce(scope.capture.diagnostics())
                     yield frame
                 journal.announce(scope.capture.diagnostics())
 
-        return lazy_frame(
-            {**frame_schema(table), **{n: DISPATCH_SCHEMA[n] for n in added}}, produce
-        )
+        return lazy_frame({**frame_schema(table), **{n: self.schema[n] for n in added}}, produce)
 
     def diagnostics(self, audit: bool = True) -> pl.LazyFrame:
         """Without `audit`, stored metrics are not recomputed, and so numba is not loaded."""
@@ -113,7 +123,7 @@ class Selection:
 
         def produce(request: Request) -> Iterator[pl.DataFrame]:
             yield diagnostics_frame(journal.kept(None), schema.names())
-            for scope in self.scopes(about(request.conditions, _PRUNING)):
+            for scope in self.scopes(about(request.conditions, self.pruning)):
                 own = self._read_diagnostics(scope.capture, audit)
                 both = {each.subject: each for each in (*journal.kept(scope.capture), *own)}
                 if both:
@@ -150,22 +160,28 @@ class Selection:
                 self._computable.add(formula)
 
 
-def require_columns(names: Iterable[str]) -> None:
+def require_columns(names: Iterable[str], schema: pl.Schema) -> None:
     for name in names:
         if not isinstance(name, str):
             raise ProfilerError(f"A column is given by its name, as text, unlike {name!s:.80}.")
-        if name not in DISPATCH_SCHEMA:
-            advice = nearest(name, DISPATCH_SCHEMA)
+        if name not in schema:
+            advice = nearest(name, schema)
             raise ProfilerError(f"Dispatches have no column {name}.{advice}")
 
 
-def keys_of(by: By, table: str | None = None, *, allow_none: bool = False) -> list[str]:
+def keys_of(
+    by: By,
+    table: str | None = None,
+    *,
+    allow_none: bool = False,
+    schema: pl.Schema = DISPATCH_SCHEMA,
+) -> list[str]:
     """`by` as a list of columns of `table`, or of what dispatches can be grouped by."""
     keys: list[Any] = list(by) if isinstance(by, Iterable) and not isinstance(by, str) else [by]
     if not allow_none and (by is None or not keys):
         raise ProfilerError("by= needs at least one column.")
     if table is None:
-        require_columns(keys)
+        require_columns(keys, schema)
     for key in keys if table else ():
         if key not in (known := frame_schema(str(table)).names()):
             raise ProfilerError(f"{table} has no column {key}.{nearest(str(key), known)}")

@@ -5,12 +5,14 @@ can lead a reader or a writer elsewhere.
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import msgspec
 from msgspec.structs import replace
 
-from rocprof_pipeline.tables.declarations import FLAG, INT, TABLES, TEXT, TEXTS
+from rocprof_pipeline.tables.declarations import FLAG, INT, MOMENT, TABLES, TEXT, TEXTS
 from rocprof_pipeline.tables.errors import SourceError
 
 FORMAT_VERSION = 1
@@ -19,6 +21,7 @@ MAX_MANIFEST_BYTES = 1 << 26
 ID_PATTERN = r"[0-9a-f]{8,64}"
 Id = Annotated[str, msgspec.Meta(pattern=rf"\A{ID_PATTERN}\Z")]
 
+_TIME_SOURCES: dict[str | None, int] = {"file": 0, "capture": 1, "given": 2}
 _TableName = Annotated[str, msgspec.Meta(pattern=r"\A[a-z][a-z0-9_]*\Z")]
 
 
@@ -31,6 +34,7 @@ class Source(msgspec.Struct, frozen=True):
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1)]
 _TYPES: dict[object, Any] = {TEXT: str, INT: _Count, FLAG: bool, TEXTS: list[str]}
+_TYPES[MOMENT] = Annotated[datetime, msgspec.Meta(tz=True)]
 
 # The capture's row of `captures`, so that a filter on it opens no table.
 CaptureRow: Any = msgspec.defstruct(
@@ -122,6 +126,14 @@ class Manifest(msgspec.Struct, frozen=True):
         latest = {tag.partition("=")[0]: tag for tag in (*(self.capture.tags or ()), *tags)}
         return replace(self, capture=replace(self.capture, tags=sorted(latest.values())))
 
+    def timed(self, run_time: datetime | None, source: str | None) -> "Manifest":
+        """With that time, unless it has one from a better source. Only a user's can change."""
+        rank, own = map(_TIME_SOURCES.get, (source, self.capture.run_time_source), (-1, -1))
+        if run_time is None or (rank <= own and source != "given"):
+            return self
+        stated = {"run_time": run_time, "run_time_source": source, "date": str(run_time.date())}
+        return replace(self, capture=replace(self.capture, **stated))
+
     def with_metrics(self, entries: Sequence[StoredMetric]) -> "Manifest":
         """One of `entries` that is current takes the place of its metric's current one."""
         chosen = {entry.metric: entry.formula_id for entry in entries if entry.current}
@@ -167,4 +179,8 @@ def parse(content: bytes, capture_id: str, name: str) -> Manifest:
         raise SourceError(name, "the manifest is damaged (its IDs do not fit its name)")
     if not manifest.count("processes") or manifest.capture.passes is None:
         raise SourceError(name, "the manifest is damaged (it lacks a count of rows or of passes)")
+    if manifest.run and not manifest.capture.run_time:  # Version 1 has only the files' times.
+        latest = max((source.mtime_ns for source in manifest.run.sources), default=0)
+        with suppress(OverflowError, ValueError):
+            return manifest.timed(datetime.fromtimestamp(latest / 1e9, UTC), "file")
     return manifest

@@ -16,6 +16,7 @@ from rocprof_pipeline.store.manifests import Manifest
 from rocprof_pipeline.store.parquet import captures_frame, open_writer, read_table, regrouped
 from rocprof_pipeline.store.schemas import STORED, file_name
 from rocprof_pipeline.store.stored import read_metric
+from rocprof_pipeline.tables.declarations import MOMENT
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError
 
 FILE_BYTES = 1 << 29
@@ -26,6 +27,7 @@ _PARTITIONS = ("capture_date", "capture_architecture")
 _FINISHED = "_SUCCESS"
 _STAGED = "_staged"
 _SQL_TYPES = {"int64": "BIGINT", "double": "DOUBLE", "large_string": "STRING", "bool": "BOOLEAN"}
+_SQL_TYPES[str(MOMENT)] = "TIMESTAMP"
 
 
 def export(lake: Location, destination: Location, *, force: bool = False) -> str:

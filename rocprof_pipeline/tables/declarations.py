@@ -15,6 +15,7 @@ DIMENSIONS = ("xcc", "aid", "shader_engine", "shader_array", "wgp", "instance")
 
 INT, REAL, TEXT, FLAG = pa.int64(), pa.float64(), pa.large_string(), pa.bool_()
 INTS, TEXTS = pa.large_list(INT), pa.large_list(TEXT)
+MOMENT = pa.timestamp("us", "UTC")
 
 
 def column(name: str, kind: pa.DataType, description: str, unit: str = "") -> pa.Field:
@@ -100,7 +101,9 @@ _DECLARED = (
             column("processes", INT, "Processes over all passes"),
             column("passes", INT, "Executions of the program or of its kernels"),
             column("timing_pass", INT, "The pass_id that time statistics come from"),
-            column("date", TEXT, "UTC day on which its newest source was modified, as YYYY-MM-DD"),
+            column("run_time", MOMENT, "When it ran"),
+            column("run_time_source", TEXT, "given, capture, or file for a file's modification"),
+            column("date", TEXT, "UTC day of run_time, as YYYY-MM-DD"),
             column("tags", TEXTS, "The user's tags, each as key=value"),
             column("partial", FLAG, "Whether records were lost; see diagnostics"),
             column("merged", FLAG, "Whether one dispatch holds readings of several executions"),

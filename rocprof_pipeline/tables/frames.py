@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from rocprof_pipeline.tables.declarations import FLAG, INT, INTS, REAL, TABLES, TEXT, TEXTS
+from rocprof_pipeline.tables.declarations import FLAG, INT, INTS, MOMENT, REAL, TABLES, TEXT, TEXTS
 
 _TYPES: dict[object, pl.DataType] = {
     INT: pl.Int64(),
@@ -15,6 +15,7 @@ _TYPES: dict[object, pl.DataType] = {
     FLAG: pl.Boolean(),
     INTS: pl.List(pl.Int64),
     TEXTS: pl.List(pl.String),
+    MOMENT: pl.Datetime("us", "UTC"),
 }
 
 

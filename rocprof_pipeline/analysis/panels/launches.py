@@ -24,12 +24,10 @@ from rocprof_pipeline.analysis.panels.table import SOURCE, PanelTable
 from rocprof_pipeline.assembly.capture import Capture
 from rocprof_pipeline.query.lazy import Request, about, lazy_frame
 from rocprof_pipeline.query.scope import (
-    CAPTURE_COLUMNS,
-    DISPATCH_SCHEMA,
     Scope,
     one_for_each_launch,
 )
-from rocprof_pipeline.query.selection import By, Selection, keys_of
+from rocprof_pipeline.query.selection import By, Selection
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import ProfilerError
 
@@ -51,15 +49,15 @@ def panels(
         choices = ", ".join(DENOMINATORS)
         raise ProfilerError(f"The normalization is one of {choices}, not {normalization!r}.")
     files = PanelFiles(folder)
-    keys = keys_of(by or (), allow_none=True)
+    keys = selection.keys(by or (), allow_none=True)
 
     def produce(request: Request) -> Iterator[pl.DataFrame]:
-        for scope in selection.scopes(about(request.conditions, CAPTURE_COLUMNS)):
+        for scope in selection.scopes(about(request.conditions, selection.options.capture_columns)):
             frames = list(_of_capture(scope, files, normalization, keys))
             scope.options.journal.announce(scope.capture.diagnostics())
             yield from (scope.labelled(frame, request.columns) for frame in frames)
 
-    labels = {name: DISPATCH_SCHEMA[name] for name in ("capture_id", *keys)}
+    labels = {name: selection.schema[name] for name in ("capture_id", *keys)}
     return lazy_frame(labels | _CELL, produce)
 
 

@@ -48,6 +48,9 @@ _OPTIONS = "profiling_config.yaml"
 _TIMES = "timestamps.csv"
 _MULTIPLEXING = re.compile(rb"""^iteration_multiplexing: *["']?(kernel\w*)""", re.MULTILINE)
 _CLOCKS = ("%a %b %d %H:%M:%S %Y", "%a %d %b %Y %I:%M:%S %p", "%a %d %b %Y %H:%M:%S")
+# Hours ahead of UTC. CST is read as that of America.
+_ZONES = {"PST": -8, "PDT": -7, "MST": -7, "MDT": -6, "CST": -6, "CDT": -5, "EST": -5, "EDT": -4}
+_ZONES |= {"BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "AWST": 8, "JST": 9, "KST": 9}
 
 Passes = list[list[Process]]
 
@@ -274,11 +277,13 @@ class _Machine:
 
 
 def _seconds_of(timestamp: str) -> int | None:
-    """The hosts of a job share a time zone, so the zone in brackets is passed over."""
+    """A zone in brackets that is not known is taken for UTC."""
+    local, _, zone = timestamp.partition("(")
+    ahead_s = int(3600 * _ZONES.get(zone.strip(") "), 0))
     for clock in _CLOCKS:
         with suppress(ValueError):
-            moment = datetime.strptime(timestamp.partition("(")[0].strip(), clock)
-            return int(moment.replace(tzinfo=UTC).timestamp())
+            moment = datetime.strptime(local.strip(), clock)
+            return int(moment.replace(tzinfo=UTC).timestamp()) - ahead_s
     return None
 
 
