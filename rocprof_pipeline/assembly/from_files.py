@@ -107,7 +107,8 @@ class FileCapture(Capture):
     def _capture_id(self) -> str:
         """Of the bytes of the files in any order. A process without files gives its run's name."""
         runs = {process.run or self._name for process in self.processes if not process.files}
-        digests = [*map(_digest, self.files), *(xxh3_128_digest(run.encode()) for run in runs)]
+        files = set(self.files).difference(*(process.not_in_id for process in self.processes))
+        digests = [*map(_digest, files), *(xxh3_128_digest(run.encode()) for run in runs)]
         return xxh3_128_hexdigest(b"".join(sorted(digests)))
 
     def _read_stated(self, table: str, columns: Sequence[str]) -> Iterator[pl.DataFrame]:

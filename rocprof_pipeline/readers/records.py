@@ -91,6 +91,8 @@ class Process:
     sections: list[Section] = field(default_factory=list)
     agents: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=STATED["agents"]))
     diagnostics: list[Diagnostic] = field(default_factory=list)
+    # Those of `files` that a capture's ID leaves out, since lakes hold the run under that ID.
+    not_in_id: list[SourceFile] = field(default_factory=list)
     counted: bool = False
     pid: int | None = None
     host: str | None = None

@@ -60,7 +60,8 @@ def test_converted_regions_are_sorted_into_calls_ranges_and_the_rest(shared, tmp
     profile = rp.scan(tmp_path, strict=True)
     assert column(profile.ranges, "name") == ["step"]
     assert column(profile.api_calls, "function") == ["hipFree"]
-    assert column(profile.diagnostics, "code") == ["records_not_read"] * 2
+    assert column(profile.diagnostics, "code") == ["records_not_read"]
+    assert column(profile.driver_events, "kind") == ["PAGE_FAULT"]
 
 
 def test_new_files_and_columns_are_no_loss(tmp_path):

@@ -54,7 +54,8 @@ def test_schema_3_1(case):
     assert column(profile.counters, "counter") == ["SQ_WAVES"]
     assert column(profile.definitions, "counter") == ["SQ_WAVES"]
     said = unread(profile)
-    assert all(kind in said for kind in ("SPM", "graph launches", "HIP events", "allocations"))
+    assert all(kind in said for kind in ("SPM", "graph launches", "HIP events"))
+    assert profile.allocations.select("kind", "bytes").collect().rows() == [("scratch", 4096)]
 
 
 def test_a_table_of_a_later_schema_is_named(changed):
@@ -72,9 +73,29 @@ def test_a_table_of_a_later_schema_is_named(changed):
 )
 def test_driver_events_are_no_calls_no_counters_and_no_loss(case, name, calls, counted):
     profile = case(name)
-    assert "driver events" in unread(profile)
+    assert not unread(profile)
+    events = profile.driver_events.filter(pl.col("bytes").is_in([4096, 1 << 21]))
+    assert column(events, "operation") == ["PAGE_MIGRATE_PAGEFAULT_GPU"] * 3
     assert column(profile.api_calls, "function") == ["hipLaunchKernel"] * calls
     assert column(profile.counters, "counter") == column(profile.definitions, "counter") == counted
+
+
+@pytest.mark.parametrize(
+    "details",
+    [
+        '{"kfd":{"start_address":8192,"src_agent_id":0,"dst_agent_id":NODE}}',
+        '{"kfd":{"record":{"data":{"start_address":8192,"src_agent_id":0,"dst_agent_id":NODE}}}}',
+    ],
+)
+def test_a_migration_names_its_agents_by_node(case, changed, details):
+    agents = case("kfd-events/run").agents.collect()
+    cpu, gpu = agents.filter(node_id=0), agents.filter(type="GPU").head(1)
+    details = details.replace("NODE", str(gpu["node_id"].item())).encode().hex()
+    profile = changed(
+        "kfd-events/run", f"UPDATE {{event}} SET extdata = CAST(x'{details}' AS TEXT)"
+    )
+    found = profile.driver_events.select("source_agent_id", "agent_id", "address").collect()
+    assert found.rows() == [(cpu["agent_id"].item(), gpu["agent_id"].item(), 8192)] * 3
 
 
 def test_a_pass_with_only_driver_events_gives_the_times(case):
@@ -95,7 +116,7 @@ def test_counters_of_no_dispatch_are_still_a_loss_beside_driver_events(changed):
 
 def test_rocprofiler_systems_names_and_numbers_things_its_own_way(case):
     profile = case("rocpd-of-rocprof-sys/run")
-    assert "power" in unread(profile)
+    assert profile.device_readings.select("name", "value").collect().rows() == [("power", 300)] * 2
     assert column(profile.api_calls, "function") == ["hipLaunchKernel"] * 2
     for table in (profile.dispatches, profile.api_calls, profile.ranges):
         assert set(column(table, "thread_id")) == {7}
@@ -104,7 +125,7 @@ def test_rocprofiler_systems_names_and_numbers_things_its_own_way(case):
 
 def test_ranges_of_rocprofiler_systems_are_no_calls(case):
     profile = case("systems-profiler-db/run")
-    assert "temperature" in unread(profile)
+    assert column(profile.device_readings.filter(name="temperature"), "value") == [50, 51, 52, 53]
     assert sum(column(profile.dispatches, "duration_ns")) == 832_850
     assert column(profile.api_calls, "duration_ns") == [1000] * 2
     assert profile.ranges.select("name", "duration_ns").collect().rows() == [("step", 4000)] * 2
@@ -112,7 +133,7 @@ def test_ranges_of_rocprofiler_systems_are_no_calls(case):
 
 def test_a_real_database_of_rocprofiler_systems(shared):
     profile = rp.scan(shared / "recent/captures/mi350-systems-profiler-db")
-    assert "allocations" in unread(profile)
+    assert "samples of the CPU" in unread(profile)
     assert column(profile.api_calls, "domain") == ["rocm_hip_api"] * 11
     assert column(profile.ranges, "name") == [], "they only echo the calls"
     assert column(profile.definitions, "counter") == []
@@ -120,6 +141,47 @@ def test_a_real_database_of_rocprofiler_systems(shared):
     ran_on = profile.dispatches.join(profile.agents, on="agent_id")
     assert ran_on.select("node_id", "gpu_index", "device_id").collect().rows() == [(2, 0, 0x75A0)]
     assert column(profile.processes, "start_ns") == [23040260707644]
+
+
+def test_each_poll_of_a_gpu_gives_one_reading_of_each_sensor(shared):
+    readings = rp.scan(shared / "recent/captures/mi350-systems-profiler-db").device_readings
+    spans = readings.group_by("name", "unit").agg(
+        pl.len(), pl.n_unique("agent_id"), low=pl.min("value"), top=pl.max("value")
+    )
+    assert spans.sort("name").collect().rows() == [
+        ("busy_gfx", "%", 128, 8, 0, 2),
+        ("busy_mm", "%", 128, 8, None, None),
+        ("busy_umc", "%", 128, 8, 0, 0),
+        ("memory_usage", "MB", 128, 8, pytest.approx(297.7792), pytest.approx(995.487744)),
+        ("power", "W", 128, 8, 222, 253),
+        ("temperature", "°C", 128, 8, 51, 58),
+    ]
+
+
+@pytest.mark.parametrize("files", ["*.db", "*.json", "*.csv"])
+def test_allocations_are_the_same_in_every_format(shared, tmp_path, files):
+    folder = shared / "amd-written/gfx942-traces/node01"
+    written = pl.read_csv(folder / "14582_memory_allocation_trace.csv")
+    expected = written.select(
+        operation=pl.col("Operation").str.strip_prefix("MEMORY_ALLOCATION_").str.to_lowercase(),
+        node_id=pl.col("Agent_Id").str.extract(r"(\d+)").cast(int),
+        bytes=pl.col("Allocation_Size").replace(0, None),
+        address=pl.col("Address").str.slice(2).str.to_integer(base=16),
+        correlation_id="Correlation_Id",
+        start_ns="Start_Timestamp",
+    )
+    rp.scan(folder / files).write(tmp_path)
+    for profile in (rp.scan(folder / files), rp.scan(tmp_path)):
+        found = profile.allocations.join(profile.agents, "agent_id", "left", maintain_order="left")
+        assert found.select(expected.columns).collect().rows() == expected.rows()
+
+
+def test_a_csv_of_allocations_leaves_the_id_under_which_lakes_hold_its_run(shared):
+    files = list((shared / "captures/v3-csv/gfx1035-systrace").glob("*.csv"))
+    whole = rp.scan(files)
+    rest = rp.scan([file for file in files if "allocation_trace" not in file.name])
+    assert (whole.allocations.collect().height, rest.allocations.collect().height) == (18, 0)
+    assert column(whole.captures, "capture_id") == column(rest.captures, "capture_id")
 
 
 def test_a_range_that_is_named_after_the_call_in_it_is_kept(changed):

@@ -46,16 +46,20 @@ KERNEL_TRAITS = ("kernel_name", *REGISTERS, "accum_vgpr_count")
 # Kinds of record, in rocprofv3's capitals or in rocprofiler-systems' small letters.
 RANGE_KINDS = "(?i)^MARKER_CORE|^rocm_marker_api$"
 _CALL_KINDS = "(?i)_API|OMPT$"
-_READ_KINDS = f"{_CALL_KINDS}|KERNEL_DISPATCH$|MEMORY_COPY$"
+DRIVER_KINDS = "^KFD_"
+DEVICE_KINDS = "^amd_smi|^device_"
+_ALLOCATION_KINDS = "MEMORY_ALLOCAT(E|ION)$|SCRATCH_MEMORY$"
+_READ_KINDS = "|".join(
+    [_CALL_KINDS, "KERNEL_DISPATCH$|MEMORY_COPY$", _ALLOCATION_KINDS, DEVICE_KINDS]
+)
 _UNREAD_KINDS = {
     "kfd|page_migrat|unified_memory": "driver events (page migrations, faults, queue evictions)",
-    "alloc|scratch_memory": "memory allocations",
     "graph": "graph launches",
     "hip_event": "HIP events",
     "pc_sampl": "PC samples",
     "spm": "streamed (SPM) counter readings",
     "counter": "counter readings over time",
-    "amd_smi|^device_|^ainic": "device readings (such as power and temperature)",
+    "^ainic": "readings of network cards",
     "^cpu_|^process_|^thread_|sampling": "samples of the CPU",
 }
 
@@ -68,7 +72,7 @@ def not_read(source: str, kinds: Iterable[str]) -> Iterator[Diagnostic]:
             f"records of the kind {kind[:80]!r}",
         )
         for kind in kinds
-        if kind and not re.search(_READ_KINDS, kind)
+        if kind and not re.search(_READ_KINDS, kind) and not re.search(DRIVER_KINDS, kind)
     }
     for name in sorted(names):
         yield Diagnostic("records_not_read", source, f"its {name} are not read")
@@ -196,6 +200,41 @@ def without_zero_times(work: pl.DataFrame) -> tuple[pl.DataFrame, int]:
 def copy_rows(copies: pl.DataFrame) -> Rows:
     direction = pl.col("direction").str.strip_prefix("MEMORY_COPY_")
     return _rows("memory_copies", without_zero_times(copies)[0].with_columns(direction))
+
+
+def allocation_rows(records: pl.DataFrame) -> Rows:
+    """Each format spreads the SDK's words over `kind` and `operation` in its own way."""
+    records = conform(records, STATED["allocations"])
+    words = pl.concat_str("kind", "operation", separator=" ", ignore_nulls=True).str.to_uppercase()
+    freed, scratch = words.str.contains("FREE|RECLAIM"), words.str.contains("SCRATCH")
+    virtual = words.str.contains("VMEM|VIRTUAL")
+    stated = records.with_columns(
+        pl.col("bytes", "address", "correlation_id").replace(0, None),
+        # The SDK does not know whose memory is freed, and rocpd names some agent all the same.
+        pl.when(scratch | ~freed).then("agent_id"),
+        operation=pl.when(freed).then(pl.lit("free")).otherwise(pl.lit("allocate")),
+        kind=pl.when(scratch)
+        .then(pl.lit("scratch"))
+        .when(virtual)
+        .then(pl.lit("virtual"))
+        .otherwise(pl.lit("real")),
+    )
+    return Rows("allocations", stated)
+
+
+def address(text: pl.Expr) -> pl.Expr:
+    """rocprofv3 writes it in hexadecimal, and `rocpd convert` as a number."""
+    digits = text.str.strip_chars().str.to_lowercase()
+    hexadecimal = digits.str.extract("^0x(.+)").str.to_integer(base=16, strict=False)
+    return hexadecimal.fill_null(digits.str.to_integer(strict=False))
+
+
+def driver_rows(regions: pl.DataFrame) -> Rows:
+    """The driver's events among regions."""
+    events = regions.filter(pl.col("domain").str.contains(DRIVER_KINDS))
+    names = {"kind": pl.col("domain"), "operation": pl.col("function")}
+    bare = {column: name.str.replace(DRIVER_KINDS, "") for column, name in names.items()}
+    return _rows("driver_events", events.with_columns(**bare))
 
 
 def only_calls(regions: pl.DataFrame) -> pl.DataFrame:

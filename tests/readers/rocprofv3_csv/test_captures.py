@@ -105,16 +105,14 @@ def test_a_cut_line_is_left_out(shared, place):
     assert found.codes == ["cut_file"]
 
 
-def test_calls_ranges_and_copies_are_read_and_allocations_are_named(shared):
+def test_calls_ranges_copies_and_allocations_are_read(shared):
     found = read(shared / "amd-written/gfx942-traces/node01")
     sizes = {table: len(rows) for table, rows in found.tables.items()}
-    assert sizes == {"api_calls": 74, "ranges": 9, "memory_copies": 3}
+    assert sizes == {"api_calls": 74, "ranges": 9, "memory_copies": 3, "allocations": 6}
     copy = found.tables["memory_copies"][0]
     route = copy["direction"], copy["source_agent_id"], copy["destination_agent_id"]
     assert route == ("HOST_TO_DEVICE", 0, 1)
-    assert [note.source.rpartition("/")[2] for note in found.diagnostics] == [
-        "14582_memory_allocation_trace.csv"
-    ]
+    assert not found.diagnostics
 
 
 @pytest.fixture(scope="module")

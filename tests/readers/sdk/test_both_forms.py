@@ -148,7 +148,7 @@ def test_real_captures_raise_no_doubt(shared):
     paths = [*shared.glob("captures/rocpd/*/*.db"), *shared.glob("captures/v3-json/*/*.json")]
     reads = [Read(path) for path in sorted(paths)]
     assert [read["dispatches"].height for read in reads] == [301, 5687, 21, 22, 0]
-    assert {read.messages for read in reads} == {"", "its memory allocations are not read"}
+    assert {read.messages for read in reads} == {""}
     assert reads[0]["api_calls"]["arguments"].list.len().sum() == 2607
     assert "canary" not in repr([(read.result, read.processes) for read in reads[:1]])
 

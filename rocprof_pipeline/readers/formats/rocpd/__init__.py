@@ -11,6 +11,7 @@ from typing import Any
 import polars as pl
 
 from rocprof_pipeline.readers.files import SourceFile
+from rocprof_pipeline.readers.formats.rocpd import system
 from rocprof_pipeline.readers.formats.rocpd.counters import Counters, other_events
 from rocprof_pipeline.readers.formats.rocpd.database import Connection, Database, texts
 from rocprof_pipeline.readers.formats.rocpd.environment import launch_of, members, renames_kernels
@@ -30,7 +31,8 @@ _COMPANIONS = (".db-journal", ".db-wal", ".db-shm")
 _STATED = ("pid", "host", "command", "start_ns", "end_ns")
 # Any other table that has rows holds records that are not read.
 _KNOWN_TABLES = re.compile(
-    "info_.*|metadata|string|track|event|arg|pmc_event|region|sample|kernel_dispatch|memory_copy"
+    "info_.*|metadata|string|track|event|arg|pmc_event|region|sample|kernel_dispatch"
+    "|memory_copy|memory_allocate"
 )
 Part = Callable[[Connection], Iterator[Item]]
 
@@ -108,7 +110,7 @@ def _processes_in(tables: TableSet, connection: Connection) -> Iterator[Process]
             files=database.files,
             format=_NAME,
             prefix=prefix_of(database.file),
-            sections=_sections(traces, counters),
+            sections=_sections(traces, counters, described),
             agents=described,
             diagnostics=tallied(connection.diagnostics),
             counted=counters.counted,
@@ -128,10 +130,8 @@ def _check_schema(tables: TableSet, connection: Connection) -> None:
         connection.diagnostics.append(Diagnostic("later_schema", connection.source, message))
 
 
-def _not_read(tables: TableSet, connection: Connection) -> Iterator[Diagnostic]:
-    """Most records have an event, whose category is their kind."""
-    categories = f"SELECT DISTINCT category_id FROM {tables['event']}"
-    sought = {f"FROM {tables['string']} WHERE id IN ({categories})": "string"}
+def _not_read(traces: Traces, connection: Connection) -> Iterator[Diagnostic]:
+    tables, sought = traces.tables, {}
     for table in filterfalse(_KNOWN_TABLES.fullmatch, tables.stored):
         sought[f"FROM {tables[table]} LIMIT 1"] = "'" + table.replace("'", "''") + "'"
     if tables.has("pmc_event", "sample_id"):
@@ -141,8 +141,10 @@ def _not_read(tables: TableSet, connection: Connection) -> Iterator[Diagnostic]:
         rest = f"FROM ({last}) p WHERE {launched} LIMIT 1"
         sought[rest] = "iif(p.sample_id IS NULL, '', 'spm')"
     kinds: list[str] = []
+    with suppress(SourceError):  # Damage is reported where it costs something.
+        kinds.extend(traces.categories(connection)["kind"])
     for rest, kind in sought.items():
-        with suppress(SourceError):  # Damage is reported where it costs something.
+        with suppress(SourceError):
             kinds.extend(connection.frame(texts(kind=kind), rest)["kind"])
     return not_read(connection.source, kinds)
 
@@ -177,7 +179,7 @@ def _agents(traces: Traces, connection: Connection) -> pl.DataFrame:
     return agents((agent_id, row | more) for agent_id, more, row in stated)
 
 
-def _sections(traces: Traces, counters: Counters) -> list[Section]:
+def _sections(traces: Traces, counters: Counters, described: pl.DataFrame) -> list[Section]:
     def section(part: Part, *gives: str) -> Section:
         return Section(frozenset(gives), partial(_read, traces.tables.database, part))
 
@@ -190,7 +192,10 @@ def _sections(traces: Traces, counters: Counters) -> list[Section]:
         section(counters.definitions, "definitions"),
         section(traces.calls, "api_calls", "ranges"),
         section(traces.copies, "memory_copies"),
-        section(partial(_not_read, traces.tables)),
+        section(partial(system.allocations, traces), "allocations"),
+        section(partial(system.driver_events, traces, described), "driver_events"),
+        section(partial(system.device_readings, traces), "device_readings"),
+        section(partial(_not_read, traces)),
     ]
     if counters.replayed:
         sections.append(section(counters.samples, "samples", "dispatches"))

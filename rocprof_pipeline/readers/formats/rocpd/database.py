@@ -20,9 +20,9 @@ BATCH_ROWS = 1 << 16
 LAST_ROWID = (1 << 63) - 1
 _HEADER_BYTES = 100
 _PAGE_SIZE, _PAGE_COUNT = slice(16, 18), slice(28, 32)
-_TYPES = {"INTEGER": pl.Int64, "BLOB": pl.String}
+_TYPES = {"INTEGER": pl.Int64, "REAL": pl.Float64, "BLOB": pl.String}
 
-# A column's SQL and its type, INTEGER or BLOB, by the name that it is to have.
+# A column's SQL and its type, INTEGER, REAL or BLOB, by the name that it is to have.
 SqlColumns = Mapping[str, tuple[str, str]]
 
 
@@ -32,6 +32,10 @@ def quoted(name: str) -> str:
 
 def integers(**expressions: str) -> SqlColumns:
     return {name: (expression, "INTEGER") for name, expression in expressions.items()}
+
+
+def reals(**expressions: str) -> SqlColumns:
+    return {name: (expression, "REAL") for name, expression in expressions.items()}
 
 
 def texts(**expressions: str) -> SqlColumns:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
@@ -12,13 +12,13 @@ from rocprof_pipeline.readers.records import NO_AGENT, Rows
 from rocprof_pipeline.readers.sdk import rows
 from rocprof_pipeline.tables.errors import SourceError
 
-_INTERVAL = {"start_ns": "start", "end_ns": "end"}
+INTERVAL = {"start_ns": "start", "end_ns": "end"}
 # How many rows after its echo a call is looked for. Only other threads write in between.
 _ECHO_REACH = 256
 _DISPATCH = {
     **{name: name for name in ("kernel_id", "queue_id", "stream_id")},
     **{f"{of}_{axis}": f"{of}_size_{axis}" for of in ("grid", "workgroup") for axis in "xyz"},
-    **_INTERVAL,
+    **INTERVAL,
     **rows.SEGMENTS,
 }
 _COPY = {
@@ -26,7 +26,7 @@ _COPY = {
     "stream_id": "stream_id",
     "source_agent_id": "src_agent_id",
     "destination_agent_id": "dst_agent_id",
-    **_INTERVAL,
+    **INTERVAL,
 }
 
 
@@ -41,6 +41,7 @@ class Traces:
     tables: TableSet
     process: int | None
     renames: bool
+    _categories: list[pl.DataFrame] = field(default_factory=list, compare=False)
 
     def own(self, alias: str = "t") -> str:
         return "1" if self.process is None else f"{alias}.pid = {self.process}"
@@ -66,11 +67,11 @@ class Traces:
         )
         table, joins = "kernel_dispatch", ""
         if described:
-            columns = {**columns, **self.tables.integers(table, **_DISPATCH), **self._correlation()}
-            columns, joins = {**columns, **self._thread(connection, table)}, self._event()
+            columns = {**columns, **self.tables.integers(table, **_DISPATCH), **self.correlation()}
+            columns, joins = {**columns, **self.thread(connection, table)}, self.event()
         if renamed := described and self.renames:
             columns = {**columns, **texts(new_name="n.string")}
-            joins += self._string("n", "t.region_name_id")
+            joins += self.string("n", "t.region_name_id")
         batches = connection.batches(columns, self.tables[table], joins, self.own())
         return rows.with_replays(map(rows.with_new_names, batches) if renamed else batches)
 
@@ -83,20 +84,20 @@ class Traces:
             columns = {
                 **tables.integers(table, **_COPY),
                 **texts(direction="n.string"),
-                **self._thread(connection, table),
-                **self._correlation(),
+                **self.thread(connection, table),
+                **self.correlation(),
             }
-            joins = self._event() + self._string("n", "t.name_id")
+            joins = self.event() + self.string("n", "t.name_id")
             for batch in connection.batches(columns, tables[table], joins, self.own()):
                 yield rows.copy_rows(batch)
 
     def calls(self, connection: Connection) -> Iterator[Rows]:
         columns = {
-            **self.tables.integers("region", event_id="event_id", **_INTERVAL),
+            **self.tables.integers("region", event_id="event_id", **INTERVAL),
             **texts(function="n.string"),
-            **self._thread(connection, "region"),
+            **self.thread(connection, "region"),
         }
-        joins, where = self._string("n", "t.name_id"), f"{self.own()} AND NOT {self._is_echo()}"
+        joins, where = self.string("n", "t.name_id"), f"{self.own()} AND NOT {self._is_echo()}"
         arguments = _Arguments(self.tables, connection)
         for batch in self._events(connection, "region", columns, joins, where):
             yield from rows.call_rows(arguments.added_to(rows.only_calls(batch)))
@@ -112,6 +113,15 @@ class Traces:
             for order in ("ORDER BY t.rowid LIMIT 64", "ORDER BY t.rowid DESC LIMIT 64")
         ]
         return pl.concat(ends).drop_nulls().select(pl.min("start"), pl.max("end")).row(0)
+
+    def categories(self, connection: Connection) -> pl.DataFrame:
+        """Most records have an event, whose category is their kind. These are the kinds in use."""
+        if not self._categories:  # Finding them takes a pass over all events.
+            used = f"SELECT DISTINCT category_id FROM {self.tables['event']}"
+            columns = {**integers(id="id"), **texts(kind="string")}
+            rest = f"FROM {self.tables['string']} WHERE id IN ({used})"
+            self._categories.append(connection.frame(columns, rest))
+        return self._categories[0]
 
     def _is_echo(self) -> str:
         """Some releases of rocprofiler-systems file each API call as a ROCTx range too.
@@ -133,13 +143,13 @@ class Traces:
             columns = {
                 **integers(start_ns="t.timestamp", end_ns="t.timestamp"),
                 **texts(function=f"'{rows.MARK}'"),
-                **self._thread(connection, "track", "k"),
+                **self.thread(connection, "track", "k"),
             }
             joins = f"LEFT JOIN {tables['track']} k ON k.id = t.track_id"
             where = f"{self.own('k')} AND c.string GLOB 'MARKER_CORE*'"
             yield from self._events(connection, "sample", columns, joins, where)
 
-    def _thread(self, connection: Connection, table: str, alias: str = "t") -> SqlColumns:
+    def thread(self, connection: Connection, table: str, alias: str = "t") -> SqlColumns:
         """`tid` is a row of `info_thread`. rocprofv3 numbers those by their thread IDs."""
         if self.tables.has(table, "tid") and self.tables.has("info_thread", "id tid"):
             threads = self.tables["info_thread"]
@@ -156,21 +166,21 @@ class Traces:
             **texts(domain="c.string"),
             **self.tables.texts("event", "e", message="extdata"),
             **self.tables.integers("event", "e", parent_id="parent_stack_id"),
-            **self._correlation(),
+            **self.correlation(),
         }
-        joins += self._event() + self._string("c", "e.category_id")
+        joins += self.event() + self.string("c", "e.category_id")
         message = pl.col("message").replace("{}", None).str.json_path_match("$.message")
         for batch in connection.batches(columns, self.tables[table], joins, where):
             yield batch.with_columns(message)
 
-    def _correlation(self) -> SqlColumns:
+    def correlation(self) -> SqlColumns:
         # The event's own correlation_id is one constant throughout.
         return self.tables.integers("event", "e", correlation_id="stack_id")
 
-    def _event(self) -> str:
+    def event(self) -> str:
         return f" LEFT JOIN {self.tables['event']} e ON e.id = t.event_id"
 
-    def _string(self, alias: str, key: str) -> str:
+    def string(self, alias: str, key: str) -> str:
         return f" LEFT JOIN {self.tables['string']} {alias} ON {alias}.id = {key}"
 
 

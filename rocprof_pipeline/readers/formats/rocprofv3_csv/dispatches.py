@@ -19,6 +19,7 @@ MAX_REPLAYS = 256
 _RENAMED = {
     "Start_Timestamp": "start_ns",
     "End_Timestamp": "end_ns",
+    "Allocation_Size": "bytes",
     "LDS_Block_Size": "lds_bytes",
     "Group_Segment_Size": "lds_bytes",
     "Scratch_Size": "scratch_bytes",

@@ -14,6 +14,7 @@ from rocprof_pipeline.readers.formats.rocprofv3_csv.agents import Labels, read_a
 from rocprof_pipeline.readers.formats.rocprofv3_csv.counters import counter_section
 from rocprof_pipeline.readers.formats.rocprofv3_csv.kinds import (
     AGENTS,
+    ALLOCATIONS,
     CALLS,
     COPIES,
     COUNTERS,
@@ -107,7 +108,7 @@ def _once_each(parts: list[Part]) -> tuple[list[Part], list[Diagnostic]]:
     diagnostics = []
     counted = any(part.kind is COUNTERS for part in parts)
     for part in parts:
-        several = part.kind is CALLS or part.kind.columns is None
+        several = part.kind in (CALLS, ALLOCATIONS) or part.kind.columns is None
         role = _EXTENSION.sub("", part.file.basename) if several else part.kind
         if role in kept:
             cause = f"its {part.kind.holds} are read from {kept[role].file.basename}"
@@ -238,8 +239,10 @@ def process_of(parts: list[Part], prefix: str) -> Process:
     def of(*kinds: Kind) -> list[Part]:
         return [part for kind in kinds for part in parts if part.kind is kind]
 
-    files = [part.file for part in of(COUNTERS, KERNELS, CALLS, COPIES, AGENTS)]
+    files = [part.file for part in of(COUNTERS, KERNELS, CALLS, COPIES, ALLOCATIONS, AGENTS)]
     process = Process(files, NAME, prefix, pid=_pid(parts, prefix))
+    if of(COUNTERS, KERNELS, CALLS, COPIES):
+        process.not_in_id = [part.file for part in of(ALLOCATIONS)]
     process.guid = min((str(guid).strip().lower() for guid in seen(parts, "Guid")), default=None)
     for part in of(AGENTS):
         process.agents, process.diagnostics = read_agents(part.table, part.own)
@@ -252,6 +255,7 @@ def process_of(parts: list[Part], prefix: str) -> Process:
         *(counter_section(part, labels) for part in of(COUNTERS)),
         *(traces.call_section(part) for part in of(CALLS)),
         *(traces.copy_section(part, labels) for part in of(COPIES)),
+        *(traces.allocation_section(part, labels) for part in of(ALLOCATIONS)),
     ]
     for part in of(COUNTERS):
         process.counted = not part.ends.is_empty()

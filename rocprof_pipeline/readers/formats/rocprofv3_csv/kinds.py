@@ -84,6 +84,13 @@ COPIES = Kind(
         None,
     ),
 )
+ALLOCATIONS = Kind(
+    "memory allocations",
+    (("Kind", "Allocation_Size"), ("Kind", "Alloc_Flags")),
+    _columns(
+        "Allocation_Size Thread_Id Correlation_Id", "Kind Operation Agent_Id Address", "Kind", None
+    ),
+)
 AGENTS = Kind(
     "agents",
     (("Logical_Node_Id", "Agent_Type"),),
@@ -97,8 +104,7 @@ AGENTS = Kind(
 STATISTICS = Kind("statistics", (("Name", "Calls", "TotalDurationNs", "MinNs", "StdDev"),))
 
 _KINDS = (
-    *(STREAMING, COUNTERS, KERNELS, CALLS, COPIES, AGENTS, STATISTICS),
-    Kind("memory allocations", (("Kind", "Allocation_Size"), ("Kind", "Alloc_Flags"))),
+    *(STREAMING, COUNTERS, KERNELS, CALLS, COPIES, AGENTS, STATISTICS, ALLOCATIONS),
     Kind("PC samples", (("Sample_Timestamp", "Exec_Mask"),)),
     Kind("graph launches", (("Graph_Exec_Id", "Kernel_Dispatch_Count"),)),
     Kind("other runtime events", (("Kind", "Correlation_Id", *INTERVAL), ("Kind", "Operation"))),

@@ -1,4 +1,4 @@
-"""The trace files: kernels, API calls, ROCTx markers and copies."""
+"""The trace files: kernels, API calls, ROCTx markers, copies and allocations."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -58,6 +58,7 @@ def call_section(part: Part) -> Section:
             records = records.with_columns(domain.str.strip_chars())
             if mixed:
                 domains.update(records["domain"].unique())
+                yield rows.driver_rows(records)
                 records = rows.only_calls(records)
             is_marker = records["domain"].str.contains(rows.RANGE_KINDS) & marked
             if not is_marker.all():
@@ -81,7 +82,7 @@ def call_section(part: Part) -> Section:
             message = "its ROCTx ranges have lost their names; read the rocpd database instead"
             yield Diagnostic("range_names_lost", part.file.name, message, unnamed)
 
-    return Section(frozenset({"api_calls", "ranges"} if marked else {"api_calls"}), read)
+    return Section(frozenset(["api_calls", *["ranges"] * marked, *["driver_events"] * mixed]), read)
 
 
 def has_ranges(part: Part) -> bool:
@@ -94,3 +95,11 @@ def copy_section(part: Part, labels: Labels) -> Section:
         yield rows.copy_rows(records.with_columns(pl.col("direction").str.strip_chars(), *agents))
 
     return Section(frozenset({"memory_copies"}), lambda: _converted(part, convert))
+
+
+def allocation_section(part: Part, labels: Labels) -> Section:
+    def convert(records: pl.DataFrame) -> Iterable[Item]:
+        agents = [labels.ids(column) for column in records if column.name == "agent_id"]
+        yield rows.allocation_rows(records.with_columns(rows.address(pl.col("^address$")), *agents))
+
+    return Section(frozenset({"allocations"}), lambda: _converted(part, convert))

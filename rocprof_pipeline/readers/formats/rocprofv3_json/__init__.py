@@ -107,6 +107,7 @@ class _Document:
             section(counters.definitions, "definitions"),
             section(traces.calls, "api_calls", "ranges"),
             section(traces.copies, "memory_copies"),
+            section(traces.allocations, "allocations"),
         ]
         if counted:
             sections.append(section(counters.dispatches, "dispatches"))

@@ -156,3 +156,9 @@ class Copy(Traced, frozen=True):
     src_agent_id: OptionalHandle = OptionalHandle()
     dst_agent_id: OptionalHandle = OptionalHandle()
     bytes: int | None = None
+
+
+class Allocation(Traced, frozen=True):
+    agent_id: OptionalHandle = OptionalHandle()
+    allocation_size: int | None = None
+    address: str | int | None = None

@@ -1,4 +1,4 @@
-"""Kernels, dispatches, calls, ranges and copies of one process."""
+"""Kernels, dispatches, calls, ranges, copies and allocations of one process."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -100,6 +100,19 @@ def copies(decoder: Decoder) -> Iterator[Item]:
         records = decoder.records(piece, structures.Copy)
         frame = columns(records, {**_TRACED, **_OPERATION, **agents, "bytes": "bytes"})
         yield rows.copy_rows(_named(frame, names).rename({"function": "direction"}))
+
+
+def allocations(decoder: Decoder) -> Iterator[Item]:
+    numbers = {**_TRACED, **_OPERATION, "agent_id": "agent_id.handle", "bytes": "allocation_size"}
+    for member in ("memory_allocation", "scratch_memory"):
+        for piece in decoder.pieces(f"buffer_records/{member}"):
+            if records := decoder.records(piece, structures.Allocation):
+                frame = _named(columns(records, numbers, address="address"), _operations(decoder))
+                yield rows.allocation_rows(
+                    frame.with_columns(
+                        rows.address(pl.col("address")), kind="domain", operation="function"
+                    )
+                )
 
 
 def calls(decoder: Decoder) -> Iterator[Item]:
