@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from rocprof_pipeline.readers.delimited import table, windows
@@ -136,6 +136,7 @@ DAMAGE = st.sampled_from(
 
 
 @settings(max_examples=100)
+@example([(0.1484375, 6, b"")])  # Two names of the header become one.
 @given(st.lists(st.tuples(st.floats(0, 1), st.integers(0, 30), DAMAGE), min_size=1, max_size=4))
 def test_damage_gives_a_result_or_a_clear_refusal(tmp_path_factory, edits):
     folder = tmp_path_factory.mktemp("damage")
