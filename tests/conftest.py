@@ -2,6 +2,7 @@ import os
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 from tests.needs import ROOT, SHARED, need
 
@@ -12,6 +13,8 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+# Hypothesis also draws the constants of imported modules, which vary with the order of tests.
+providers.is_local_module_file = lambda _: False
 
 
 @pytest.fixture(scope="session")

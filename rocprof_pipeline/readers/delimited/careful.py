@@ -114,7 +114,8 @@ class _Mender:
         self._after = re.compile(rf"{separator}((?:{cell}){{{after}}}+)[\s{header.separator}]*")
         self._escaped = re.compile(rf"(?:{cell}){{{len(header.names)}}}+[\s{header.separator}]*")
         # A text that holds a run of cells is a torn record with the next one written after it.
-        self._torn = re.compile(rf'"{separator}(?:\d+{separator}){{4}}')
+        number = rf"(?:[\d.]*{separator})"
+        self._torn = re.compile(rf'"{separator}{number}{{3}}(?:"|{number})')
 
     def record(self, line: str) -> list[str] | None:
         line += self._header.separator

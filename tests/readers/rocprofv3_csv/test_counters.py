@@ -137,6 +137,7 @@ DAMAGE = st.sampled_from(
 
 @settings(max_examples=100)
 @example([(0.1484375, 6, b"")])  # Two names of the header become one.
+@example([(0.579, 8, b",")])  # Two records do.
 @given(st.lists(st.tuples(st.floats(0, 1), st.integers(0, 30), DAMAGE), min_size=1, max_size=4))
 def test_damage_gives_a_result_or_a_clear_refusal(tmp_path_factory, edits):
     folder = tmp_path_factory.mktemp("damage")
