@@ -54,3 +54,13 @@ def proxy(s3, monkeypatch):
         monkeypatch.setenv("AWS_ENDPOINT_URL_S3", between.url)
         yield between
         between.shutdown()
+
+
+@pytest.fixture(scope="module", params=["NumPy", "numba"])
+def each_way(request):
+    """Small jobs never reach the kernels, unless they are all taken for large."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "numba":
+            patch.setattr("rocprof_pipeline.kernels.inputs.LARGE_VALUES", 0)
+            patch.setattr("rocprof_pipeline.counters.regrouping.FEW_SAMPLES", 0)
+        yield

@@ -97,7 +97,7 @@ def start() -> None:
     """`main`, in a process of its own."""
     # Importing polars and numba makes many objects that all stay, and searching them for garbage
     # while starting and ending takes a fifth of a short command.
-    gc.set_threshold(100_000)
+    gc.set_threshold(500_000)
     _clean_up_on_sigterm()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

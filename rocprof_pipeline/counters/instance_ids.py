@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rocprof_pipeline.counters.layouts import Dimensions
+from rocprof_pipeline.kernels.bit_fields import pack, unpack
 from rocprof_pipeline.kernels.inputs import as_kernel_input
 from rocprof_pipeline.tables.errors import ProfilerError
 
@@ -27,8 +28,6 @@ _MASKS = np.array([(1 << width) - 1 for _, width in FIELDS.values()], np.uint64)
 
 def decode(ids: ArrayLike) -> dict[str, NDArray[np.int64]]:
     """`counter_id` and the position in each dimension, which is 0 in one that a counter lacks."""
-    from rocprof_pipeline.kernels.bit_fields import unpack
-
     packed = as_kernel_input(np.asarray(ids, np.uint64), np.uint64)
     fields = np.empty((len(FIELDS), len(packed)), np.int64)
     unpack(packed, _SHIFTS, _MASKS, fields)
@@ -36,15 +35,13 @@ def decode(ids: ArrayLike) -> dict[str, NDArray[np.int64]]:
 
 
 def encode(counter_ids: ArrayLike, positions: Mapping[str, ArrayLike]) -> NDArray[np.uint64]:
-    from rocprof_pipeline.kernels.bit_fields import pack
-
     given: dict[str, Any] = {**positions, "counter_id": counter_ids}
     columns = np.broadcast_arrays(*(np.atleast_1d(given.get(name, 0)) for name in FIELDS))
     for (name, (_, width)), values in zip(FIELDS.items(), columns, strict=True):
         if len(values) and not 0 <= values.min() <= values.max() < 1 << width:
             raise ProfilerError(f"An instance ID holds a {name} from 0 to {(1 << width) - 1}.")
     ids = np.zeros(len(columns[0]), np.uint64)
-    pack(np.array(columns, np.int64), _SHIFTS, ids)
+    pack(ids, _SHIFTS, np.array(columns, np.int64))
     return ids
 
 

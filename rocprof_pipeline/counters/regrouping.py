@@ -19,6 +19,8 @@ from rocprof_pipeline.tables.diagnostics import Diagnostic
 
 # Runs of fewer values than this are copied together, since each costs some time in Python.
 _WORTH_A_BLOCK = 1 << 15
+# Fewer than this are regrouped sooner than numba is loaded.
+FEW_SAMPLES = 1 << 19
 _UNKNOWN = Agent(None)
 
 Keys = NDArray[np.int64]
@@ -88,7 +90,12 @@ def _arrangement(ids: bytes, names: tuple[tuple[int, str], ...], agent: Agent) -
 
 def _whole_dispatches(batches: Sequence[Samples]) -> list[_Run]:
     shares = [share for batch in batches for share in _shares(batch)]
-    lists = over_rows(lambda a, b: [*map(_runs_if_few, shares[a:b])], len(shares), 1 << 19)
+    total = sum(len(batch.ids) for batch in batches)
+
+    def runs_if_few(samples: Samples) -> list[_Run] | None:
+        return _runs(samples, 4 + len(samples.ids) // 256, total)
+
+    lists = over_rows(lambda a, b: [*map(runs_if_few, shares[a:b])], len(shares), 1 << 19)
     found = [runs for each in lists for runs in each]
     if None in found:
         return _gathered(batches)
@@ -137,15 +144,15 @@ def _shares(batch: Samples) -> Iterator[Samples]:
     yield batch.part(start, length)
 
 
-def _runs_if_few(samples: Samples) -> list[_Run] | None:
-    return _runs(samples, 4 + len(samples.ids) // 256)
-
-
-def _runs(samples: Samples, at_most: int) -> list[_Run] | None:
-    from rocprof_pipeline.kernels.segments import find_runs
-
+def _runs(samples: Samples, at_most: int, total: int = 0) -> list[_Run] | None:
+    """`total` counts the samples of which these are a part."""
     found = np.empty((at_most, 3), np.int64)
-    count = find_runs(samples.dispatch_ids, samples.ids, found)
+    if max(total, len(samples.ids)) < FEW_SAMPLES:
+        count = _find_runs(samples, found)
+    else:
+        from rocprof_pipeline.kernels.segments import find_runs
+
+        count = find_runs(samples.dispatch_ids, samples.ids, found)
     if count < 0:
         return None
     runs = []
@@ -155,9 +162,23 @@ def _runs(samples: Samples, at_most: int) -> list[_Run] | None:
     return runs
 
 
+def _find_runs(samples: Samples, runs: Keys) -> int:
+    """As `kernels.segments.find_runs`."""
+    count, earlier = 0, None
+    ends = np.flatnonzero(np.diff(samples.dispatch_ids)) + 1
+    for start, stop in pairwise([0, *ends.tolist(), len(samples.ids)]):
+        if (ids := samples.ids[start:stop].tobytes()) == earlier:
+            runs[count - 1, 1] += 1
+        elif count == len(runs):
+            return -1
+        else:
+            runs[count], count, earlier = (start, 1, stop - start), count + 1, ids
+    return count
+
+
 def _gathered(batches: Sequence[Samples]) -> list[_Run]:
     """Samples in no useful order: scattered if all dispatches have the same IDs, else sorted."""
-    if matrix := as_matrix(batches):
+    if sum(len(batch.ids) for batch in batches) >= FEW_SAMPLES and (matrix := as_matrix(batches)):
         return [_Run(*matrix)]
     frame = pl.concat(pl.DataFrame(batch._asdict()) for batch in batches)
     frame = frame.sort("dispatch_ids", "ids", maintain_order=True)

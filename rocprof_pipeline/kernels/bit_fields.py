@@ -3,21 +3,20 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from rocprof_pipeline.kernels.compiling import kernel
+from rocprof_pipeline.kernels.compiling import kernel_from
+from rocprof_pipeline.kernels.inputs import LARGE_VALUES
 
 Words = NDArray[np.uint64]
 
 
-@kernel
+@kernel_from(LARGE_VALUES)
 def unpack(words: Words, shifts: Words, masks: Words, fields: NDArray[np.int64]) -> None:
     for field in range(len(shifts)):
-        for i in range(len(words)):
-            fields[field, i] = (words[i] >> shifts[field]) & masks[field]
+        fields[field] = (words >> shifts[field]) & masks[field]
 
 
-@kernel
-def pack(fields: NDArray[np.int64], shifts: Words, words: Words) -> None:
+@kernel_from(LARGE_VALUES)
+def pack(words: Words, shifts: Words, fields: NDArray[np.int64]) -> None:
     """Adds to `words`, which start as zeros."""
     for field in range(len(shifts)):
-        for i in range(len(words)):
-            words[i] |= np.uint64(fields[field, i]) << shifts[field]
+        words |= fields[field].view(np.uint64) << shifts[field]

@@ -1,9 +1,10 @@
 """The one place where compile options are set."""
 
 from collections.abc import Callable
+from functools import cache, wraps
 from typing import Any
 
-import numba
+import numpy as np
 
 # Serial and without the GIL: `threads` spreads the work, since numba's own parallel mode does not
 # survive a fork or a second thread.
@@ -16,10 +17,30 @@ def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     The disk cache misses an edit to a callee in another file, so kernels that call each other
     share a module.
     """
+    import numba
+
     try:
         return numba.njit(cache=True, **_OPTIONS, **options)(function)
     except RuntimeError:  # A read-only install with no writable home.
         return numba.njit(**_OPTIONS, **options)(function)
+
+
+def kernel_from(length: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """A kernel if its first argument is that long. Before that, Python is done sooner."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        compiled = cache(lambda: kernel(function))
+
+        @wraps(function)
+        def run(*arguments: Any) -> Any:
+            if len(arguments[0]) >= length:
+                return compiled()(*arguments)
+            with np.errstate(over="ignore"):
+                return function(*arguments)
+
+        return run
+
+    return decorate
 
 
 def summing_kernel(function: Callable[..., Any]) -> Callable[..., Any]:

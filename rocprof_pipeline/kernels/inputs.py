@@ -1,9 +1,11 @@
-"""Arrays in the one form that kernels are compiled for."""
+"""Which jobs go to kernels, and arrays in the one form that those are compiled for."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+
+LARGE_VALUES = 1 << 23
 
 
 def as_kernel_input(array: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
@@ -15,3 +17,8 @@ def as_kernel_input(array: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
     view = view.view() if view.flags.aligned else view.copy()
     view.flags.writeable = False
     return view
+
+
+def is_large(values: int) -> bool:
+    """Whether a job on so many values is worth the wait for numba, which is half a second."""
+    return values >= LARGE_VALUES

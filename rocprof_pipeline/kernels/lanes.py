@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from rocprof_pipeline.kernels.compiling import kernel
+from rocprof_pipeline.kernels.compiling import kernel_from
 
 
-@kernel
+@kernel_from(1 << 16)
 def lanes(
     tracks: NDArray[np.int64], starts: NDArray[np.int64], ends: NDArray[np.int64], nest: bool
 ) -> NDArray[np.int64]:

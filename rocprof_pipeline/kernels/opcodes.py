@@ -19,7 +19,7 @@ class Op(IntEnum):
     SUBTRACT = 9
     MULTIPLY = 10
     DIVIDE = 11
-    # Only for panels, and so only in `metrics.scalars`. QUOTIENT divides as IEEE 754 says.
+    # Only for panels, and so only in `metrics.arrays`. QUOTIENT divides as IEEE 754 says.
     QUOTIENT = 12
     MINIMUM = 13
     MAXIMUM = 14

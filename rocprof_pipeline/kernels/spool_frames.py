@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from rocprof_pipeline.kernels.compiling import kernel
+from rocprof_pipeline.kernels.compiling import kernel_from
 
 CHECKSUM_MODULUS = 65521
 
 
-@kernel
+@kernel_from(1 << 16)
 def split_frames(
     words: NDArray[np.int64], longest: int, found: NDArray[np.int64]
 ) -> tuple[int, int, bool]:
@@ -26,8 +26,7 @@ def split_frames(
         if length > len(words) - at:
             break
         total = np.uint64(header & 0xFFFFFFFFFFFF)
-        for word in words[at + 1 : at + length].view(np.uint64):
-            total += word
+        total += words[at + 1 : at + length].view(np.uint64).sum()
         sound = total % np.uint64(CHECKSUM_MODULUS) == np.uint64(header >> 48 & 0xFFFF)
         found[count] = at, length, header >> 32 & 0xFFFF if sound else 0
         count, at = count + 1, at + length

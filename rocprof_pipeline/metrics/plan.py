@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from rocprof_pipeline.counters.layouts import Block, Checksums, Layout
 from rocprof_pipeline.counters.stacking import rows_between
-from rocprof_pipeline.kernels.inputs import as_kernel_input
+from rocprof_pipeline.kernels.inputs import as_kernel_input, is_large
 from rocprof_pipeline.kernels.threads import over_rows
-from rocprof_pipeline.metrics import scalars, tree
+from rocprof_pipeline.metrics import arrays, tree
 from rocprof_pipeline.metrics.lowering import Program, lower
 from rocprof_pipeline.metrics.tree import Node
 
@@ -42,7 +42,8 @@ class Plan:
         self.trees = list(dict.fromkeys(trees))
         self.over_zero = over_zero
         self._ends = list(accumulate(root.size for root in self.trees))
-        self._scalar_nodes = scalars.scalar_nodes(self.trees)
+        self._nodes = arrays.nodes_of(self.trees)
+        self._has_instances = arrays.has_instances(self._nodes)
         self._programs: dict[tuple[Layout, bytes], Program] = {}
 
     @property
@@ -50,14 +51,20 @@ class Plan:
         """The values that it gives for each dispatch."""
         return self._ends[-1] if self._ends else 0
 
-    def run(self, block: Block, columns: Mapping[str, NDArray[Any]] | None = None) -> Results:
-        """`columns` has a value a dispatch for each `tree.column` that the trees use."""
-        columns, rows = columns or {}, len(block.dispatches)
-        nodes = self._scalar_nodes
-        if nodes is None or (counters := scalars.whole_counters(nodes, block)) is None:
+    def run(
+        self, block: Block, columns: Mapping[str, NDArray[Any]] | None = None, job_rows: int = 0
+    ) -> Results:
+        """`columns` has a value a dispatch for each `tree.column` that the trees use.
+
+        `job_rows` are the dispatches of the whole job, if the block is only a part of it.
+        """
+        columns, stored = columns or {}, arrays.stored_counters(self._nodes, block)
+        needs_samples = self._has_instances or any(value is None for value in stored.values())
+        values = max(job_rows, len(block.dispatches)) * max(block.layout.width, self.width)
+        if needs_samples and is_large(values):
             return self._interpreted(block, columns)
         return Results(
-            *scalars.evaluate(nodes, self.trees, counters, columns, rows, self.over_zero)
+            *arrays.evaluate(self._nodes, self.trees, block, stored, columns, self.over_zero)
         )
 
     def _interpreted(self, block: Block, columns: Mapping[str, NDArray[Any]]) -> Results:
@@ -100,9 +107,16 @@ class Plan:
 
 def checksums_of(block: Block) -> NDArray[np.uint64]:
     """Those that no plan has filled in yet are left to an empty one."""
-    if block.checksums and not block.checksums.sums.all():
+    factors, sums = block.checksums or _NO_CHECKSUMS
+    if sums.all():
+        return sums
+    if is_large(len(sums) * len(factors)):
         Plan([])._interpreted(block, {})
-    return (block.checksums or _NO_CHECKSUMS).sums
+    else:
+        words = np.ascontiguousarray(block.data[:, : len(factors)]).view(np.uint64)
+        keyed = words ^ factors
+        sums[:] = np.maximum((words + (keyed & 0xFFFFFFFF) * (keyed >> 32)).sum(axis=1), 1)
+    return sums
 
 
 def _require_shape(block: Block, parts: list[NDArray[np.float64]]) -> None:

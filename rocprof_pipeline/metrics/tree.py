@@ -121,6 +121,13 @@ def select(operand: Node, chosen: Mapping[str, tuple[int, ...]]) -> Node:
     return _node("select", kept, (operand,), dimensions)
 
 
+def viewed(node: Node) -> Node | None:
+    """The samples that `node` is, or selects from."""
+    while node.kind == "select":
+        node = node.operands[0]
+    return node if node.kind == "samples" else None
+
+
 def rebuilt(node: Node, operands: tuple[Node, ...]) -> Node:
     """`node` over other operands of the same dimensions."""
     return _node(node.kind, node.detail, operands, node.dimensions)

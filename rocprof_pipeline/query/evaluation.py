@@ -231,7 +231,9 @@ class Evaluation:
         }
         roots = [*trees.values(), *(check.nodes for check in every), *wholes.values()]
         plan = plan_of(tuple(chain(*roots)), self.scope.options.over_zero)
-        results = plan.run(batch.block, self.launches.numbers(batch.rows))
+        results = plan.run(
+            batch.block, self.launches.numbers(batch.rows), self.launches.frame.height
+        )
         found = [_of_recomputed(check, results) for check in every if check.kind == "recomputed"]
         for formula, value in binding.values.items():
             if formula in trees or not value.usable:
@@ -292,16 +294,9 @@ def _wholes(root: Node) -> tuple[Node, ...]:
     """For each counter that a tree reduces, a reduction that is NaN if any instance is blank."""
     reductions = [node for node in tree.walk([root]) if node.kind == "reduce"]
     at_hand = {node.operands[0]: node for node in reductions if not node.dimensions}
-    views = (node for node in tree.walk(reductions, stop=_viewed) if _viewed(node))
+    views = (node for node in tree.walk(reductions, stop=tree.viewed) if tree.viewed(node))
     wide = (view for view in views if view.size > 1)
     return tuple(at_hand.get(view) or tree.reduce(Op.SUM, view) for view in wide)
-
-
-def _viewed(node: Node) -> Node | None:
-    """The samples that `node` is, or selects from."""
-    while node.kind == "select":
-        node = node.operands[0]
-    return node if node.kind == "samples" else None
 
 
 def _blanks(
@@ -309,7 +304,7 @@ def _blanks(
 ) -> Iterator[tuple[Spoilt, Mask]]:
     """A counter that is blank on all instances was merely not collected in that dispatch."""
     for whole in wholes:
-        rows, samples = np.isnan(results.values[whole][0]), _viewed(whole.operands[0])
+        rows, samples = np.isnan(results.values[whole][0]), tree.viewed(whole.operands[0])
         if samples and samples.detail in block.layout.slots and rows.any():
             rows &= ~np.isnan(block.counter(samples.detail)).all(axis=1)
             name = binding.labels.get(samples, samples.detail)

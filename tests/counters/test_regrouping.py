@@ -14,6 +14,8 @@ from rocprof_pipeline.counters.regrouping import Regrouper
 from rocprof_pipeline.tables.agents import Agent
 from tests.samples import AGENT, COUNTERS, profile_of, readings, table_of
 
+pytestmark = pytest.mark.usefixtures("each_way")
+
 FORMULAS = {
     "rate": "reduce(TCC_HIT/(TCC_HIT+TCC_MISS+1/3),avr)",
     "one": "select(TA_TA_BUSY,[DIMENSION_XCC=[1],DIMENSION_INSTANCE=[2]])",

@@ -40,7 +40,7 @@ def in_order(frame):
 @pytest.mark.filterwarnings("ignore:.*(negative_amount|over_100_percent|more warnings)")
 @pytest.mark.parametrize("definitions", [["counter_defs.yaml"], []], ids=["AMD's", "built-in"])
 @pytest.mark.parametrize("gpu", GPUS)
-def test_every_expected_value(shared, gpu, definitions):
+def test_every_expected_value(shared, gpu, definitions, each_way):
     folder = shared / "oracle" / "evaluator" / gpu
     profile = oracle_profile(folder, [shared / "oracle" / name for name in definitions])
     expected = pl.read_parquet(folder / "expected.parquet").drop_nulls("value")

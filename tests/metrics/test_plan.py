@@ -1,14 +1,18 @@
 """Random formulas, through the whole path, against a plain NumPy twin."""
 
 import operator
+import warnings
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
 
-from rocprof_pipeline.kernels import steps
+from rocprof_pipeline.kernels import inputs, steps
 from tests.samples import AXES, divided, profile_of, readings, table_of
+
+pytestmark = pytest.mark.usefixtures("each_way")
 
 VALUES = readings(dispatches=131)  # More than a tile.
 PROFILE = profile_of(table_of(VALUES), divide_by_zero="zero")
@@ -60,7 +64,26 @@ def test_random_formulas_equal_numpy(drawn):
         np.testing.assert_allclose(own["value"], expected.ravel(), 1e-9, 1e-9, err_msg=text)
 
 
-def test_a_new_formula_compiles_nothing():
+@given(formulas(), st.integers(0, 99))
+def test_both_ways_agree_on_blanks_divisions_by_zero_and_the_id(drawn, seed):
+    random, found = np.random.default_rng(seed), []
+    rough = {
+        name: random.choice([0, 1, 3, 7, np.nan], values[:5].shape, p=[0.3, 0.3, 0.2, 0.19, 0.01])
+        for name, values in VALUES.items()
+    }
+    for large in (0, 1 << 60):
+        with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="ignore"):
+            patch.setattr(inputs, "LARGE_VALUES", large)
+            profile = profile_of(table_of(rough))
+            found.append(
+                [profile.metric_samples(x=drawn[0]).collect(), profile.diagnostics.collect()]
+            )
+    for by_kernel, by_numpy in zip(*found, strict=True):
+        assert_frame_equal(by_kernel, by_numpy, rel_tol=1e-12)
+
+
+def test_a_new_formula_compiles_nothing(monkeypatch):
+    monkeypatch.setattr(inputs, "LARGE_VALUES", 0)
     PROFILE.metrics(first="SQ_WAVES").collect()
     compiled = list(steps.run_steps.signatures)
     PROFILE.metrics(new="reduce(TCC_HIT/(1+TCC_MISS),min,[DIMENSION_XCC])*7").collect()

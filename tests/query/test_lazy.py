@@ -65,9 +65,9 @@ def test_the_schema_is_known_before_anything_is_read():
 def test_only_the_dispatches_and_metrics_asked_for_are_computed(monkeypatch, query, work):
     done, run = [], Plan.run
 
-    def spy(plan, block, columns):
+    def spy(plan, block, *rest):
         done.append((len(block.dispatches), len(plan.trees)))
-        return run(plan, block, columns)
+        return run(plan, block, *rest)
 
     monkeypatch.setattr(Plan, "run", spy)
     query(profile_of(table_of(readings(20))).metrics("SQ_WAVES", "TCC_HIT")).collect()

@@ -31,7 +31,7 @@ def lake(tmp_path_factory):
 
 
 @given(formula=formulas)
-def test_values_and_divisions_by_zero_are_those_of_the_source(lake, formula):
+def test_values_and_divisions_by_zero_are_those_of_the_source(lake, each_way, formula):
     profiles = rp.simulate(dispatches=6), rp.scan(lake)
     assert_frame_equal(*(p.metrics(x=formula).collect() for p in profiles), check_exact=True)
     assert_frame_equal(*(p.diagnostics.collect() for p in profiles))
