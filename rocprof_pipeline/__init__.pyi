@@ -1,3 +1,4 @@
+from .analysis.advice.rule import Rule as Rule
 from .batch.checking import check as check
 from .batch.converting import batch as batch
 from .batch.recomputing import recompute as recompute

@@ -1,9 +1,9 @@
 """Why kernels are slow: the figures and the peaks of each kind of GPU, put to a verdict."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from rocprof_pipeline.metrics.catalog import Catalog
 
 Peaks = Mapping[str, float] | None
-
+Figures = Mapping[str, tuple[str, ...]]
 
 _PEAK_SCHEMA = pl.Schema(
     {
@@ -38,10 +38,16 @@ _PEAK_SCHEMA = pl.Schema(
 
 @dataclass(frozen=True)
 class GpuKind:
-    """GPUs of one capture whose counters can be pooled."""
+    """GPUs of one capture whose counters can be pooled. `properties` is one's row of `agents`."""
 
     agent_ids: list[int]
     peaks: dict[str, Peak]
+    properties: dict[str, Any]
+    is_alone: bool = True
+
+    def part_of(self, capture: Selection) -> Selection:
+        is_own = pl.col("agent_id").is_in(self.agent_ids)
+        return capture if self.is_alone else capture.filtered([is_own])
 
 
 def peaks(selection: Selection, own: Peaks) -> pl.LazyFrame:
@@ -75,18 +81,25 @@ def bottlenecks(selection: Selection, by: By, own: Peaks) -> pl.LazyFrame:
 
 
 def judged(
-    capture: Selection, keys: list[str], given: Mapping[str, float]
+    capture: Selection,
+    keys: list[str],
+    given: Mapping[str, float],
+    more: Figures | None = None,
+    amend: Callable[[pl.LazyFrame], pl.LazyFrame] = lambda figures: figures,
 ) -> Iterator[tuple[pl.DataFrame, GpuKind]]:
-    """For each kind of GPU of one capture, a row for each group."""
-    kinds = _gpu_kinds(capture, given)
-    for kind in kinds:
-        is_own = pl.col("agent_id").is_in(kind.agent_ids)
-        own = capture.filtered([is_own]) if len(kinds) > 1 else capture
+    """For each kind of GPU of one capture, a row for each group.
+
+    `more` figures are computed in the same reading, and `amend` sees all before they are judged.
+    """
+    for kind in _gpu_kinds(capture, given):
         catalog = capture.scope.read_catalog(kind.agent_ids[0])
         gpu = verdicts.Gpu(
             catalog.agent, kind.peaks, catalog.find, cache(partial(_request, catalog))
         )
-        frame = verdicts.with_verdicts(_figures(own, keys, catalog), gpu)
+        figures = _figures(
+            kind.part_of(capture), keys, catalog, verdicts.FIGURES | dict(more or {})
+        )
+        frame = verdicts.with_verdicts(amend(figures), gpu)
         yield frame.with_columns(architecture=pl.lit(gpu.agent.architecture)).collect(), kind
 
 
@@ -97,22 +110,24 @@ def _gpu_kinds(capture: Selection, given: Mapping[str, float]) -> list[GpuKind]:
     for agent in agents.sort("agent_id").collect().iter_rows(named=True):
         found = peaks_of(agent, given)
         traits = (agent["architecture"], agent["simd_count"], *found.values())
-        kinds.setdefault(traits, GpuKind([], found)).agent_ids.append(agent["agent_id"])
-    return list(kinds.values())
+        kinds.setdefault(traits, GpuKind([], found, agent)).agent_ids.append(agent["agent_id"])
+    return [replace(kind, is_alone=len(kinds) == 1) for kind in kinds.values()]
 
 
-def _figures(capture: Selection, keys: list[str], catalog: "Catalog") -> pl.LazyFrame:
+def _figures(
+    capture: Selection, keys: list[str], catalog: "Catalog", wanted: Figures
+) -> pl.LazyFrame:
     dispatches, kernels = capture.table("dispatches", *keys), capture.table("kernels")
     if halved := registers_are_halved(kernels, catalog.agent):
         seen = "its counts of vector registers are half the true ones"
         capture.report(Diagnostic("halved_registers", capture.captures[0].name, seen))
-    formulas = _formulas(capture, catalog)
+    formulas = _formulas(capture, catalog, wanted)
     others = [occupancy_limits(timed(dispatches), kernels, catalog.agent, keys, halved=halved)]
     others += [_evaluated(capture, formulas, keys).lazy()] if formulas else []
     figures = duration_stats(dispatches, keys).select(*keys, "calls", "total_ns")
     for other in others:
         figures = figures.join(other, keys, "left", nulls_equal=True, maintain_order="left")
-    lacking = (name for name in verdicts.FIGURES if name not in formulas)
+    lacking = (name for name in wanted if name not in formulas)
     return figures.with_columns(pl.lit(None, pl.Float64).alias(name) for name in lacking)
 
 
@@ -134,7 +149,7 @@ def _evaluated(capture: Selection, formulas: dict[str, str], keys: list[str]) ->
     return values
 
 
-def _formulas(capture: Selection, catalog: "Catalog") -> dict[str, str]:
+def _formulas(capture: Selection, catalog: "Catalog", wanted: Figures) -> dict[str, str]:
     """How to get each figure that the capture's counters allow."""
     counters = capture.table("counters").select("counter", "summed").collect()
     if counters.is_empty():
@@ -143,7 +158,7 @@ def _formulas(capture: Selection, catalog: "Catalog") -> dict[str, str]:
 
     formulas = {
         figure: formula
-        for figure, choices in verdicts.FIGURES.items()
+        for figure, choices in wanted.items()
         if (formula := next(filter(partial(can_compute, capture), choices), None))
     }
     # From sums, an imbalance is not known.

@@ -48,6 +48,37 @@ def occupancy_limits(
     )
 
 
+def launch_shapes(
+    dispatches: pl.LazyFrame, kernels: pl.LazyFrame, agent: Agent, by: Sequence[str]
+) -> pl.LazyFrame:
+    """A row for each way in which a group was launched, the costliest first.
+
+    `resident` is how many of its workgroups the GPU has room for at once.
+    """
+    factor = 2 if registers_are_halved(kernels, agent) else 1
+    family, cus = family_of(agent.architecture), agent.properties.get("cu_count")
+    resident: pl.Expr = pl.lit(None, pl.Float64)
+    room, limiter = _least(agent, factor, without=GRID)
+    if family and cus:
+        slots = cus * family.simds_per_cu * family.resources.waves_per_simd
+        resident = (room / 100 * slots / (_SIZE / family.wave_sizes[0]).ceil()).round()
+    shape = dict.fromkeys([*by, *_SHAPE, "scratch_bytes"])
+    return (
+        dispatches.group_by(*shape)
+        .agg(calls=pl.len(), total_ns=DURATION.sum())
+        .join(kernels.select("kernel_key", "^.*gpr_count$"), on="kernel_key", how="left")
+        .sort("total_ns", "calls", *_SHAPE, descending=True, nulls_last=True)
+        .with_columns(
+            workgroups=_WORKGROUPS,
+            resident=resident,
+            room_percent=room,
+            room_limiter=limiter,
+            # Profilers move registers from one column to the other, so only their sum is sound.
+            registers=factor * _registers(family),
+        )
+    )
+
+
 def registers_are_halved(kernels: pl.LazyFrame, agent: Agent) -> bool | None:
     """Whether the profiler wrote half of each kernel's vector registers; None if it may have.
 
@@ -67,11 +98,12 @@ def registers_are_halved(kernels: pl.LazyFrame, agent: Agent) -> bool | None:
     return False if is_sound else is_odd or None
 
 
-def _least(agent: Agent, vgpr_factor: int) -> tuple[pl.Expr, pl.Expr]:
+def _least(agent: Agent, vgpr_factor: int, without: str = "") -> tuple[pl.Expr, pl.Expr]:
     family = family_of(agent.architecture)
     if family is None or not agent.properties.get("cu_count"):
         return pl.lit(None, pl.Float64), pl.lit(None, pl.String)
     limits = _limits(family, agent["cu_count"], vgpr_factor)
+    limits.pop(without, None)
     least = pl.min_horizontal(limits.values())
     limiter = pl.coalesce(
         pl.when(share == least).then(pl.lit(why)) for why, share in limits.items()
@@ -87,10 +119,7 @@ def _limits(family: Family, cus: float, vgpr_factor: int) -> dict[str, pl.Expr]:
     simds = family.simds_per_cu * has.pooled_cus
     slots = simds * has.waves_per_simd
     group_waves = (_SIZE / family.wave_sizes[0]).ceil()
-    vgprs = _VECTOR + _ACCUMULATION
-    if has.accumulation_file:
-        vgprs = pl.max_horizontal(_VECTOR, _ACCUMULATION)
-    vgprs = _rounded_up(vgpr_factor * vgprs.clip(1), has.vgpr_granule)
+    vgprs = _rounded_up(vgpr_factor * _registers(family).clip(1), has.vgpr_granule)
     lds = _rounded_up(pl.col("lds_bytes"), has.lds_granule).clip(1)
 
     def in_whole_groups(waves: pl.Expr) -> pl.Expr:
@@ -107,6 +136,12 @@ def _limits(family: Family, cus: float, vgpr_factor: int) -> dict[str, pl.Expr]:
     waves["LDS"] = has.pooled_cus * has.lds_kib * 1024 // lds * group_waves
     waves[GRID] = _WORKGROUPS * group_waves * has.pooled_cus / cus
     return {resource: count / slots for resource, count in waves.items()}
+
+
+def _registers(family: Family | None) -> pl.Expr:
+    if family and family.resources.accumulation_file:
+        return pl.max_horizontal(_VECTOR, _ACCUMULATION)
+    return _VECTOR + _ACCUMULATION
 
 
 def _rounded_up(amount: pl.Expr, granule: int) -> pl.Expr:

@@ -47,7 +47,7 @@ AgentFile = Annotated[
     Path | None, typer.Option("--agent", help="A file that describes a GPU that SRC does not.")
 ]
 GpuName = Annotated[
-    str, typer.Option("--gpu", help="A product, an architecture, or a file such as agent_info.csv.")
+    str, typer.Option("--gpu", help="A product, an architecture, a capture or its agent_info.csv.")
 ]
 GroupOption = Annotated[
     Literal["one", "passes", "folder", "file"] | None,

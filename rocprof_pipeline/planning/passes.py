@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from rocprof_pipeline.metrics.catalog import Catalog
 from rocprof_pipeline.metrics.syntax import parse
 from rocprof_pipeline.planning.configs import CounterConfig, Registers, event_of, inputs_of
+from rocprof_pipeline.planning.goals import is_goal, metrics_of
 from rocprof_pipeline.planning.requests import request_text
 from rocprof_pipeline.tables.errors import ProfilerError
 
@@ -70,14 +71,24 @@ class Plan:
 
 
 def plan(catalog: Catalog, names: Iterable[str]) -> Plan:
-    """The fewest passes in which each metric that fits in one pass has one."""
-    inputs = inputs_of(catalog, names)
+    """The fewest passes in which each metric that fits in one pass has one.
+
+    A goal stands for its metrics, which are kept whole only where that costs no pass.
+    """
+    asked = list(names)
+    goals = [name for name in asked if is_goal(catalog, name)]
+    named = [name for name in asked if name not in goals]
+    implied = [name for goal in goals for name in metrics_of(catalog, goal) if name not in named]
+    inputs = inputs_of(catalog, [*named, *implied])
     counters = list(dict.fromkeys(counter for needs in inputs.values() for counter in needs))
     registers = Registers.of(catalog, counters)
     too_large = [name for name, needs in inputs.items() if registers.obstacle(needs)]
-    groups = [frozenset(needs) for name, needs in inputs.items() if name not in too_large]
+    groups = [frozenset(inputs[name]) for name in named if name not in too_large]
     groups += [frozenset([counter]) for counter in counters]
     passes = pack(groups, registers)
+    for name in (name for name in implied if name not in too_large):
+        if len(tidier := pack([*groups, frozenset(inputs[name])], registers)) <= len(passes):
+            groups, passes = [*groups, frozenset(inputs[name])], tidier
     if too_large:
         tidier = pack([*groups, *_parts(catalog, too_large, registers)], registers)
         passes = min(tidier, passes, key=len)

@@ -18,9 +18,9 @@ from rocprof_pipeline.metrics.syntax import REDUCTIONS
 from rocprof_pipeline.metrics.tree import size_of
 from rocprof_pipeline.planning.configs import CounterConfig, configure
 from rocprof_pipeline.planning.passes import Plan, plan
-from rocprof_pipeline.profile.opening import UserDefinitions, options_of
+from rocprof_pipeline.profile.opening import UserDefinitions, options_of, scan
 from rocprof_pipeline.tables.agents import PROPERTIES, Agent
-from rocprof_pipeline.tables.errors import ProfilerError
+from rocprof_pipeline.tables.errors import ProfilerError, SourceError
 from rocprof_pipeline.tables.status import Status
 
 Gpu = str | os.PathLike[str] | Mapping[str, Any]
@@ -113,6 +113,8 @@ class CounterCatalog:
     def plan(self, *names: str) -> Plan:
         """The fewest passes that collect `names`, with each in one pass if it fits in one.
 
+        A name can be a goal: `roofline`, `verdict` or `advice`.
+
         >>> import rocprof_pipeline as rp
         >>> len(rp.catalog("mi300x").plan("VALUBusy", "FETCH_SIZE", "WRITE_SIZE").passes)
         2
@@ -164,7 +166,7 @@ def catalog(gpu: Gpu, *, definitions: UserDefinitions = None) -> CounterCatalog:
     """The counters and metrics of a GPU, which need not be present.
 
     `gpu` is a product such as mi325x, mi355x or rx7900xtx, an architecture, a dict of
-    the driver's properties, or a file that describes it, such as a capture's agent_info.csv.
+    the driver's properties, a file that describes it, such as agent_info.csv, or a capture.
     `definitions` is as for `scan`.
 
     >>> import rocprof_pipeline as rp
@@ -175,15 +177,33 @@ def catalog(gpu: Gpu, *, definitions: UserDefinitions = None) -> CounterCatalog:
     return CounterCatalog(Catalog(Agent.of(gpu_properties(gpu)), user))
 
 
+def _described(source: str | os.PathLike[str]) -> Mapping[str, Any]:
+    """The GPU of a file that describes one, or else the one that ran a capture's kernels."""
+    from rocprof_pipeline.readers.gpu_files import agent_properties
+
+    try:
+        return agent_properties(Path(source))
+    except (SourceError, OSError) as error:
+        try:
+            profile = scan(source)
+        except ProfilerError:
+            raise error from None
+    keys = ["capture_id", "agent_id"]
+    used = profile.agents.join(profile.dispatches.select(keys).unique(), on=keys)
+    kinds = used.drop_nulls("architecture").unique(["architecture", "simd_count"]).collect()
+    if kinds.height != 1:
+        cause = "has GPUs of several kinds" if kinds.height else "does not say which GPU it ran on"
+        raise SourceError(source, f"it {cause}. Name the GPU, as in mi300x or gfx942")
+    return {name: value for name, value in kinds.row(0, named=True).items() if value is not None}
+
+
 def gpu_properties(gpu: Gpu) -> Mapping[str, Any]:
     if isinstance(gpu, Mapping):
         properties = gpu
     elif isinstance(gpu, str) and is_name(gpu):
         properties = properties_of(gpu)
     elif isinstance(gpu, str | os.PathLike):
-        from rocprof_pipeline.readers.gpu_files import agent_properties
-
-        properties = agent_properties(Path(gpu))
+        properties = _described(gpu)
     else:
         raise ProfilerError(f"A GPU is a name, a file or a dict of properties, not {gpu!r}.")
     if Agent.of(properties).architecture is None:

@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
@@ -16,6 +16,7 @@ from rocprof_pipeline.tables.declarations import TABLES, Table
 from rocprof_pipeline.tables.errors import ProfilerError
 
 if TYPE_CHECKING:
+    from rocprof_pipeline.analysis.advice.rule import Rule
     from rocprof_pipeline.report.plots import Plots
 
 
@@ -255,6 +256,21 @@ class Profile:
         'matrix'
         """
         return bottlenecks.bottlenecks(self._selection, by, peaks)
+
+    def advice(self, *, rules: "Sequence[Rule]" = (), peaks: Peaks = None) -> pl.LazyFrame:
+        """What to change: a row for each finding, the greatest `saving_ns` first.
+
+        A saving is a ceiling over the whole run, and savings overlap, so do not add them.
+        `kernel_name` is null for a finding of the timeline. `rules` are your own. A rule that lacks
+        its counters is silent, and names them in `diagnostics`.
+
+        >>> import rocprof_pipeline as rp
+        >>> {"lds_conflicts", "uneven_channels"} <= set(rp.simulate().advice().collect()["rule"])
+        True
+        """
+        from rocprof_pipeline.analysis.advice.findings import advice
+
+        return advice(self._selection, rules, peaks)
 
     def diff(
         self, after: "Profile", /, *names: str, by: By = "kernel_name", **formulas: str

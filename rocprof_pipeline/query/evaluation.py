@@ -1,5 +1,6 @@
 """Formulas on the launches of one capture, with the diagnostics that come up."""
 
+import shlex
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -145,13 +146,27 @@ def require(formula: Formula, scopes: Sequence[Scope]) -> None:
         needs = "" if missing == [formula.title] else f", which {formula.title[:60]} needs,"
         lacking = f"{', '.join(missing)}{needs} {'was' if len(missing) == 1 else 'were'} not"
         losses = [each for each in scope.capture.diagnostics() if each.severity == "data_loss"]
-        advice = f"Profile again with --pmc {formula.name or ','.join(missing)}."
+        advice = _how_to_collect(catalog, formula, missing)
         if stored := ", ".join(sorted(value.basis.redefined)):
             advice = f"The stored {stored} is of another formula than yours, and is not used."
         raise ProfilerError(
             f"{where}: {lacking} " + (f"read. {losses[0]}" if losses else f"collected. {advice}"),
             Status.PROFILE_COUNTER_NOT_FOUND,
         )
+
+
+def _how_to_collect(catalog: Catalog, formula: Formula, missing: list[str]) -> str:
+    """rocprofv3 lacks our own metrics, and refuses counters that do not fit in one pass."""
+    from rocprof_pipeline.planning.passes import plan
+
+    try:
+        lines = plan(catalog, [formula.text]).request().splitlines()
+    except ProfilerError:  # The GPU is unknown.
+        lines = [" ".join(missing)]
+    if len(lines) == 1:
+        return f"Profile again with --pmc {lines[0].removeprefix('pmc: ')}."
+    words = shlex.join([formula.text, "--gpu", str(catalog.agent.architecture)])
+    return f"It takes {len(lines)} passes, which `rocprof-pipeline plan {words}` gives."
 
 
 def _is_empty(scope: Scope) -> bool:

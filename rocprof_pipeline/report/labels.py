@@ -32,7 +32,6 @@ _NAMESPACE = re.compile(r"\(anonymous namespace\)::|\b\w+::")
 _MANGLED_PART = re.compile(r"L[a-z](n?\d+)E|[ST][0-9A-Z]*_|(\d{1,4})|DF16.|.")
 _MANGLED_TYPES = {"f": "float", "d": "double", "i": "int", "l": "long", "b": "bool"}
 _MANGLED_TYPES |= {"DF16_": "Half", "DF16b": "BFloat16"}
-_TIME_UNITS = (("s", 10**9), ("ms", 10**6), ("us", 10**3), ("ns", 1))
 
 
 def cut(text: pl.Expr, length: int = _BRIEF) -> pl.Expr:
@@ -150,13 +149,3 @@ def _mangled_words(symbol: str) -> list[str]:
 def _cut(text: str, length: int) -> str:
     tail = (length - 3) // 2
     return text if len(text) <= length else f"{text[: length - 3 - tail]}...{text[-tail:]}"
-
-
-def time_unit(nanoseconds: float) -> tuple[str, int]:
-    """The name and the length of the unit that suits a time."""
-    return next((unit for unit in _TIME_UNITS if abs(nanoseconds) >= unit[1]), _TIME_UNITS[-1])
-
-
-def time_text(nanoseconds: float) -> str:
-    name, length = time_unit(nanoseconds)
-    return f"{nanoseconds / length:.4g} {name}"

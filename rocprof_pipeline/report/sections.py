@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from rocprof_pipeline.report.labels import time_text
+from rocprof_pipeline.analysis.wording import time_text
 
 
 @dataclass(frozen=True)

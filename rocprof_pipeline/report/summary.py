@@ -10,8 +10,9 @@ import polars as pl
 from rocprof_pipeline import analysis
 from rocprof_pipeline.analysis import statistics
 from rocprof_pipeline.analysis.answers import has_times
+from rocprof_pipeline.analysis.wording import time_text
 from rocprof_pipeline.query.selection import Selection
-from rocprof_pipeline.report.labels import cut, labelled, time_text
+from rocprof_pipeline.report.labels import cut, labelled
 from rocprof_pipeline.report.sections import Section, ranking
 from rocprof_pipeline.tables.declarations import TABLES
 

@@ -1,0 +1,158 @@
+"""One GPU's kernels, copies and gaps, and the calls of its processes, as the rules need them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from rocprof_pipeline.analysis.answers import intervals
+from rocprof_pipeline.analysis.busy import with_work
+from rocprof_pipeline.query.selection import Selection
+
+Times = NDArray[np.int64]
+
+SHORT_GAP_NS = 50_000
+
+_INTERVAL = ("start_ns", "end_ns", "duration_ns")
+_RUNTIME_CALL = "^(hip|cuda)"
+
+
+class Cover:
+    """The union of some intervals."""
+
+    def __init__(self, events: pl.DataFrame) -> None:
+        # Sorted apart, starts and ends still leave as many open at each moment.
+        starts, self.ends = (events[name].sort().to_numpy() for name in _INTERVAL[:2])
+        self.starts = np.maximum(starts, np.concatenate([starts[:1], self.ends[:-1]]))
+        self._before = np.concatenate([[0], np.cumsum(self.ends - self.starts)])
+        self.total = int(self._before[-1])
+
+    def within(self, starts: Times, ends: Times) -> Times:
+        """How much of each stretch it covers."""
+        return self._until(ends) - self._until(starts) if self.total else np.zeros_like(starts)
+
+    def of(self, events: pl.DataFrame) -> pl.Series:
+        return pl.Series(self.within(*(events[name].to_numpy() for name in _INTERVAL[:2])))
+
+    def _until(self, moments: Times) -> Times:
+        begun = np.searchsorted(self.starts, moments, "right")
+        unfinished = np.where(begun > 0, (self.ends[begun - 1] - moments).clip(0), 0)
+        covered: Times = self._before[begun] - unfinished
+        return covered
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """`kernels` are in the order of their starts. `calls` are those of HIP.
+
+    The gaps are the program's own only if it `is_plain`: traced without counters.
+    """
+
+    capture: Selection
+    agent_id: int | None
+    is_plain: bool
+    kernels: pl.DataFrame
+    copies: pl.DataFrame
+    calls: pl.DataFrame
+
+    @cached_property
+    def start(self) -> int:
+        return int(self.kernels["start_ns"][0])
+
+    @cached_property
+    def end(self) -> int:
+        return int(self.kernels.select(pl.max("end_ns")).item())
+
+    @cached_property
+    def work_ns(self) -> int:
+        return int(self.kernels["duration_ns"].sum() + self.copies["duration_ns"].sum())
+
+    @cached_property
+    def running(self) -> Cover:
+        return Cover(self.kernels)
+
+    @cached_property
+    def copying(self) -> Cover:
+        return Cover(self.copies)
+
+    @cached_property
+    def gaps(self) -> pl.DataFrame:
+        """Between kernels, with the `idle_ns` of each that no copy fills.
+
+        Left out are long ones before the first launch of a kernel, which load or compile it.
+        """
+        reached = pl.col("end_ns").cum_max().shift()
+        is_loading = pl.col("is_first") & (pl.col("end_ns") - pl.col("start_ns") > SHORT_GAP_NS)
+        gaps = self.kernels.select(
+            "process_key",
+            "correlation_id",
+            start_ns=reached,
+            end_ns="start_ns",
+            previous=pl.col("kernel_key").shift(),
+            next="kernel_key",
+            is_first=pl.col("kernel_key").is_first_distinct(),
+        ).filter(pl.col("end_ns") > pl.col("start_ns"), ~is_loading)
+        idle = pl.col("end_ns") - pl.col("start_ns") - self.copying.of(gaps)
+        return gaps.with_columns(idle_ns=idle)
+
+    def calls_of(self, pattern: str) -> pl.DataFrame:
+        names = self._functions.filter(self._functions.str.contains(pattern))
+        return self.calls.filter(pl.col("function").is_in(names.implode()))
+
+    @cached_property
+    def _functions(self) -> pl.Series:
+        return self.calls["function"].unique()
+
+    def steady(self, events: pl.DataFrame) -> pl.DataFrame:
+        """Those that begin between the first kernel's start and the last one's."""
+        return events.filter(
+            pl.col("start_ns").is_between(self.start, self.kernels["start_ns"][-1])
+        )
+
+    def name_of(self, kernel_key: int) -> str:
+        kernels = self.capture.table("kernels").filter(kernel_key=kernel_key)
+        return str(kernels.select(pl.col("short_name").str.head(60)).collect().item())
+
+
+def timelines(capture: Selection, is_plain: bool) -> list[Timeline]:
+    """Calls and copies that only another pass recorded did not run beside these kernels."""
+    launch = ["agent_id", "process_key", "correlation_id", "kernel_key", *_INTERVAL]
+    is_of_pass = pl.col("pass_id") == capture.scope.capture.description.timing_pass
+    ends = ["source_agent_id", "destination_agent_id"]
+    kernels = intervals(capture.table("dispatches")).select(launch).collect()
+    copies = intervals(capture.table("memory_copies")).filter(is_of_pass)
+    copies = copies.select("process_key", "correlation_id", "bytes", *ends, *_INTERVAL)
+    calls = intervals(capture.table("api_calls")).filter(is_of_pass)
+    calls = calls.select("process_key", "correlation_id", "function", *_INTERVAL)
+    kinds = with_work(capture.table("kernels")).collect()
+    copied, called = copies.collect().sort("start_ns"), calls.collect()
+    functions = called["function"].unique()
+    functions = functions.filter(functions.str.contains(_RUNTIME_CALL))
+    called = _in_order(called.filter(pl.col("function").is_in(functions.implode())))
+
+    def of_kind(condition: pl.Expr) -> pl.Expr:
+        return pl.col("kernel_key").is_in(kinds.filter(condition)["kernel_key"].implode())
+
+    kernels = kernels.with_columns(
+        collective=of_kind(pl.col("collective")),
+        copy=of_kind(pl.col("copy")),
+        fill=of_kind(pl.col("kernel_name").str.starts_with("__amd_rocclr_fill")),
+    )
+    agents, found = kernels["agent_id"].unique().sort(), []
+    for agent_id in agents:
+        own = (
+            kernels if len(agents) == 1 else kernels.filter(pl.col("agent_id").eq_missing(agent_id))
+        )
+        is_own = pl.col("process_key").is_in(own["process_key"].unique().implode())
+        touches = pl.any_horizontal(pl.col(ends).eq_missing(agent_id), len(agents) == 1)
+        own_calls = called if len(agents) == 1 else called.filter(is_own)
+        found.append(
+            Timeline(capture, agent_id, is_plain, _in_order(own), copied.filter(touches), own_calls)
+        )
+    return found
+
+
+def _in_order(events: pl.DataFrame) -> pl.DataFrame:
+    return events if events["start_ns"].is_sorted() else events.sort("start_ns")
