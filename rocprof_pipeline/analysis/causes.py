@@ -1,7 +1,7 @@
 """Why a kernel's time changed: what else changed, by how much of that it can explain."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from rocprof_pipeline.analysis.kernels import Kernel, figures_of
-from rocprof_pipeline.analysis.verdicts import UNITS
+from rocprof_pipeline.analysis.verdicts import HIGH_PERCENT, UNITS
 from rocprof_pipeline.analysis.wording import size_text, time_text
 from rocprof_pipeline.assembly.dispatches import short_name
 from rocprof_pipeline.query.selection import Selection
@@ -27,7 +27,7 @@ SCHEMA = pl.Schema(
 # A lesser share of the change is no cause, nor is a lesser change of a figure that has no size.
 _LEAST_EXPLAINED, _LEAST_CHANGE = 0.1, 0.1
 _MOST_COMPARED_NAMES = 400
-_STALL_COUNTER = re.compile(r"(TA|TD|TCP|TCC)_\w*STALL\w*?(?=(_sum)?$)")
+_STALL_COUNTER = re.compile(r"((?:TA|TD|TCP|TCC)_[A-Z0-9_]*STALL[A-Z0-9_]*?)(?:_sum)?")
 _LOADS = {unit.name: unit.load for unit in UNITS}
 # Each total: its words, its unit and the part of the GPU that works it off.
 _AMOUNTS = {
@@ -54,6 +54,8 @@ _LAUNCH = {
 }
 
 Key = tuple[Any, ...]
+# Plain numbers and words, each of a mean launch, so that they can be stored.
+Facts = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -69,15 +71,14 @@ class _Change:
     unit: str
     time: float | None
     symptom: bool = False
+    detail: str = ""
 
     def text(self) -> str:
-        show: Callable[[float], str] = lambda value: f"{value:,.0f}"  # noqa: E731
-        suffix = f" {self.unit}" if self.unit == "MHz" or self.unit.startswith("% ") else ""
-        if self.unit == "bytes" and self.cause.startswith("bytes"):
-            show = size_text
-        elif self.unit in ("bytes", "%"):
-            suffix = " bytes" if self.unit == "bytes" else "%"
-        return f"{self.cause}: {show(self.before)} to {show(self.after)}{suffix.replace(' %', '%')}"
+        if self.cause.startswith("bytes"):
+            return f"{self.cause}: {size_text(self.before)} to {size_text(self.after)}"
+        is_named = self.unit in ("bytes", "MHz")
+        suffix = self.unit if self.unit.startswith("%") else f" {self.unit}" * is_named
+        return f"{self.cause}: {self.before:,.0f} to {self.after:,.0f}{suffix}{self.detail}"
 
 
 def renamed(before: Sequence[str], after: Sequence[str]) -> dict[str, str]:
@@ -110,149 +111,169 @@ def _unlikeness(pair: tuple[str, str]) -> float:
     return -SequenceMatcher(None, old, new, autojunk=False).ratio()
 
 
-def kernels_of(run: Selection, keys: Sequence[str], stalls: Sequence[str] = ()) -> dict[Key, Kernel]:
-    """Of several captures or kinds of GPU, the one in which the group ran for longest."""
-    more = {name: (f"{name}_sum",) for name in stalls}
+def facts(run: Selection, keys: Sequence[str]) -> dict[Key, Facts]:
+    """What `ranked` compares, for each group. Of several captures or kinds of GPU, it is of the
+    one in which the group ran for longest."""
+    names = run.table("counters").select("counter").unique().collect().to_series()
+    stalls = {
+        found[1]: (f"{found[1]}_sum",) for found in map(_STALL_COUNTER.fullmatch, names) if found
+    }
     kernels = (
         kernel
         for part in run.parts()
-        for gpus in figures_of(part, {}, more, keys)
+        for gpus in figures_of(part, {}, stalls, keys)
         for kernel in gpus.kernels()
     )
-    return {k.key: k for k in sorted(kernels, key=lambda kernel: kernel["total_ns"] or 0)}
+    in_order = sorted(kernels, key=lambda kernel: kernel["total_ns"] or 0)
+    return {kernel.key: _facts_of(kernel, list(stalls)) for kernel in in_order}
 
 
-def explained(
-    before: Selection, after: Selection, keys: Sequence[str], pairs: Sequence[tuple[Key, Key]]
-) -> list[list[tuple[Any, ...]]]:
-    """For each pair of an earlier and a later group, its rows of `SCHEMA`, the best first."""
-    if not pairs:
-        return []
-    stalls = sorted(_stall_counters(before) & _stall_counters(after))
-    old, new = (kernels_of(run, keys, stalls) for run in (before, after))
-    return [list(_ranked(old[a], new[b], stalls)) if a in old and b in new else [] for a, b in pairs]
-
-
-def _stall_counters(run: Selection) -> set[str]:
-    names = run.table("counters").select("counter").unique().collect().to_series()
-    return {found[0] for name in names if (found := _STALL_COUNTER.match(name)) and name.isupper() | name.endswith("_sum")}
-
-
-def _ranked(old: Kernel, new: Kernel, stalls: Sequence[str]) -> Iterator[tuple[Any, ...]]:
-    if not (old.mean_ns and new.mean_ns) or old.mean_ns == new.mean_ns:
-        return
-    change = new.mean_ns - old.mean_ns
-    found = list(_of_the_launch(old, new))
-    if not any(k.gpus.passes_differ or k["disagree"] for k in (old, new)):
-        found += _of_counters(old, new, stalls)
-    sized = [(each, each.time / change) for each in found if each.time is not None]
-    sized.sort(key=lambda its: (-min(its[1], 1) * (0.9 if its[0].symptom else 1), -its[1]))
-    for each, share in sized:
-        if share >= _LEAST_EXPLAINED:
-            much = "all" if share >= 1 else f"{share:.0%}"
-            evidence = f"{each.text()}; it can explain {much} of the {time_text(abs(change))}"
-            yield each.cause, each.before, each.after, each.unit, 100 * min(share, 1), evidence
-    for each in found:
-        if each.time is None:
-            yield each.cause, each.before, each.after, each.unit, None, each.text()
-
-
-def _of_the_launch(old: Kernel, new: Kernel) -> Iterator[_Change]:
-    """Time follows the grid, and the room for waves if the grid fills that room."""
-    was, now = old.shapes[0], new.shapes[0]
-    slower = max(old.mean_ns or 0, new.mean_ns or 0)
-    first, second = (
-        sum((shape["grid_size"] or 0) * shape["calls"] for shape in k.shapes) / k["calls"]
-        for k in (old, new)
+def _facts_of(k: Kernel, stalls: Sequence[str]) -> Facts:
+    found = {
+        "mean_ns": k.mean_ns,
+        "grid_size": sum((its["grid_size"] or 0) * its["calls"] for its in k.shapes) / k["calls"],
+        **{name: k.shapes[0][name] for name in (*_LAUNCH, "vgpr_count")},
+        **{name: k[name] for name in ("occupancy_limit_percent", "occupancy_limiter")},
+    }
+    if k.gpus.passes_differ or k["disagree"]:
+        return found
+    shares = (*_LOADS.values(), *_LDS_STALLS, "l2_channel_imbalance", "waiting_percent")
+    return (
+        found
+        | {name: k[name] for name in (*shares, "clock_rate")}
+        | {name: k[name] and k[name] / k["calls"] for name in (*_AMOUNTS, "matrix_work")}
+        | {name: _stalled(k, name) for name in stalls}
+        | {"clock": k.clock}
     )
-    if first and second and abs(second / first - 1) > 0.01:
-        time = slower * (second - first) / max(first, second)
-        is_along = time * ((new.mean_ns or 0) - (old.mean_ns or 0)) > 0
-        yield _Change("grid size", first, second, "work-items", time if is_along else None)
-    for figure, (cause, unit, limiter) in _LAUNCH.items():
-        if None in (was[figure], now[figure]) or was[figure] == now[figure]:
-            continue
-        limits, time = [k["occupancy_limit_percent"] for k in (old, new)], None
-        if all(limits) and limiter in (old["occupancy_limiter"], new["occupancy_limiter"]):
-            time = slower * (limits[0] - limits[1]) / max(limits)
-            share = time / ((new.mean_ns or 0) - (old.mean_ns or 0))
-            time = time if share >= _LEAST_EXPLAINED else None
-        yield _Change(cause, was[figure], now[figure], unit, time, symptom=True)
-
-
-def _of_counters(old: Kernel, new: Kernel, stalls: Sequence[str]) -> Iterator[_Change]:
-    """A unit's busy time counts for as much as the unit matters in the slower run."""
-    both = old, new
-    times = [k.mean_ns or 0 for k in both]
-    slower = both[times[1] > times[0]]
-
-    def weight(unit: str) -> float:
-        return slower.loads.get(unit, 0) / (slower.busiest() or 1)
-
-    def added(shares: Sequence[float]) -> float:
-        return shares[1] * times[1] - shares[0] * times[0]
-
-    def known(figure: str) -> bool:
-        return all(k[figure] is not None for k in both)
-
-    for unit, load in _LOADS.items():
-        if known(load):
-            time = weight(unit) * added([k.loads[unit] for k in both])
-            # A unit that is as busy for longer says only that the kernel is slower.
-            is_same = abs(old[load] - new[load]) < 5
-            if not is_same or any(_differs(old, new, name) for name in _amounts_of(unit)):
-                yield _Change(f"load of {unit}", old[load], new[load], "%", time, symptom=True)
-    for figure, cause in _LDS_STALLS.items():
-        if any(k[figure] is not None for k in both) and known(_LOADS["LDS"]):
-            lost = [k[figure] if k.loads["LDS"] else 0 for k in both]
-            if None not in lost:
-                shares = [min(of / 100, 1) * k.loads["LDS"] for of, k in zip(lost, both, strict=True)]
-                yield _Change(cause, lost[0], lost[1], "% of LDS cycles", weight("LDS") * added(shares))
-    for figure, (cause, unit, part) in _AMOUNTS.items():
-        if known(figure) and _differs(old, new, figure):
-            first, second = (k[figure] / k["calls"] for k in both)
-            together = next((its for its in _SHARE_A_UNIT if figure in its), [figure])
-            whole = sum(slower[name] or 0 for name in together) / slower["calls"]
-            if part in slower.loads and whole:
-                time = weight(part) * slower.loads[part] * max(times) * (second - first) / whole
-                yield _Change(cause, first, second, unit, time)
-            elif abs(second - first) >= _LEAST_CHANGE * max(first, second):
-                yield _Change(cause, first, second, unit, None)
-    for counter in stalls:
-        first, second = (_stalled(k, counter) for k in both)
-        if first is not None and second is not None and abs(second - first) >= 0.05:
-            part = "L2" if counter.startswith("TCC") else "vector memory"
-            time = weight(part) * added([first, second])
-            yield _Change(counter, 100 * first, 100 * second, "% of cycles", time, symptom=True)
-    if known("l2_channel_imbalance") and known(_LOADS["L2"]):
-        uneven = [k["l2_channel_imbalance"] for k in both]
-        shares = [k.loads["L2"] * (1 - 1 / of) for k, of in zip(both, uneven, strict=True)]
-        time = weight("L2") * added(shares)
-        yield _Change("busiest L2 channel", 100 * uneven[0], 100 * uneven[1], "% of the mean", time)
-    if known("waiting_percent") and slower.busiest() < 0.6 and slower.loads:
-        waits = [min(k["waiting_percent"], 100) for k in both]
-        if abs(waits[1] - waits[0]) >= 5:
-            time = added([wait / 100 for wait in waits])
-            yield _Change("waves waiting", waits[0], waits[1], "% of their time", time, symptom=True)
-    if (old["clock_rate"] or new["clock_rate"]) and old.clock and new.clock:
-        time = max(times) * (old.clock - new.clock) / max(old.clock, new.clock)
-        yield _Change("clock", old.clock, new.clock, "MHz", time)
-
-
-def _amounts_of(unit: str) -> list[str]:
-    own = [figure for figure, (*_, part) in _AMOUNTS.items() if part == unit]
-    return own or ["matrix_work"]
-
-
-def _differs(old: Kernel, new: Kernel, figure: str) -> bool:
-    first, second = ((k[figure] or 0) / k["calls"] for k in (old, new))
-    return bool(abs(second - first) > 0.02 * max(first, second))
 
 
 def _stalled(k: Kernel, counter: str) -> float | None:
-    """The share of its cycles in which a mean instance stalled."""
+    """The percent of its cycles in which a mean instance stalled."""
     share, family = k.share_of_cycles(counter), k.gpus.family
-    if share is None or not counter.startswith("TCC"):
-        return share and min(share, 1)
-    channels = (family and family.l2_channels or 0) * k.gpus.agent.properties.get("num_xcc", 1)
-    return min(share * (k.gpus.cus or 0) / channels, 1) if channels else None
+    if share and counter.startswith("TCC"):
+        channels = (family and family.l2_channels) or 0
+        channels *= int(k.gpus.agent.properties.get("num_xcc", 1))
+        share = share * (k.gpus.cus or 0) / channels if channels else None
+    return share and 100 * min(share, 1)
+
+
+def ranked(old: Facts, new: Facts) -> list[tuple[Any, ...]]:
+    """Rows of `SCHEMA`, the best first. A fact that either lacks is passed over."""
+    if not (old.get("mean_ns") and new.get("mean_ns")) or old["mean_ns"] == new["mean_ns"]:
+        return []
+    pair, change = _Pair(old, new), new["mean_ns"] - old["mean_ns"]
+    found = [*_of_the_launch(pair), *_of_work(pair), *_of_waits(pair)]
+    if not any(each.time and each.time / change >= _LEAST_EXPLAINED for each in found):
+        found += _of_idling(pair)
+    sized = [(each, each.time / change) for each in found if each.time is not None]
+    sized.sort(key=lambda its: (-min(its[1], 1) * (0.9 if its[0].symptom else 1), -its[1]))
+    rows: list[tuple[_Change, float | None, str]] = []
+    for each, share in sized:
+        if share >= _LEAST_EXPLAINED:
+            much = "all" if share >= 0.995 else f"{share:.0%}"
+            size = f"; it can explain {much} of the {time_text(abs(change))}"
+            rows.append((each, 100 * min(share, 1), size))
+    rows += [(each, None, "") for each in found if each.time is None]
+    return [(c.cause, c.before, c.after, c.unit, share, c.text() + size) for c, share, size in rows]
+
+
+class _Pair:
+    def __init__(self, old: Facts, new: Facts) -> None:
+        self.old, self.new = old, new
+        self.slower = max(old, new, key=lambda its: its["mean_ns"])
+        self.longer: float = self.slower["mean_ns"]
+        self.busiest = max(self.slower.get(load) or 0 for load in _LOADS.values())
+
+    def both(self, fact: str) -> tuple[Any, Any] | None:
+        values = self.old.get(fact), self.new.get(fact)
+        return None if None in values else values
+
+    def differs(self, fact: str, share: float = 0.02) -> bool:
+        first, second = self.both(fact) or (0, 0)
+        return bool(abs(second - first) > share * max(first, second))
+
+    def added(self, first: float, second: float, unit: str | None = None) -> float:
+        """The time that a percent of each launch adds. That of a unit counts for as much as the
+        unit matters in the slower run."""
+        time = (second * self.new["mean_ns"] - first * self.old["mean_ns"]) / 100
+        return float(time * self.weight(unit) if unit else time)
+
+    def weight(self, unit: str) -> float:
+        return float((self.slower.get(_LOADS[unit]) or 0) / (self.busiest or 1))
+
+    def in_proportion(self, first: float, second: float) -> float | None:
+        """The time that a factor adds, if it can be a cause at all."""
+        time = self.longer * (second - first) / max(first, second)
+        is_cause = time / (self.new["mean_ns"] - self.old["mean_ns"]) >= _LEAST_EXPLAINED
+        return time if is_cause else None
+
+
+def _of_the_launch(pair: _Pair) -> Iterator[_Change]:
+    """Time follows the grid, and the room for waves if the grid fills that room."""
+    if (grids := pair.both("grid_size")) and all(grids) and pair.differs("grid_size"):
+        yield _Change("grid size", *grids, "work-items", pair.in_proportion(*grids))
+    limits, limiters = pair.both("occupancy_limit_percent"), pair.both("occupancy_limiter") or ()
+    for fact, (cause, unit, limiter) in _LAUNCH.items():
+        if (values := pair.both(fact)) and pair.differs(fact, 0):
+            time = pair.in_proportion(*limits[::-1]) if limits and limiter in limiters else None
+            stated, detail = pair.both("vgpr_count") if fact == "registers" else None, ""
+            if stated and stated != values and pair.differs("vgpr_count", 0):
+                values, detail = stated, " ({} to {} with accumulation registers)".format(*values)
+            yield _Change(cause, *values, unit, time, symptom=True, detail=detail)
+    is_measured = pair.old.get("clock_rate") or pair.new.get("clock_rate")
+    if (
+        is_measured
+        and (clocks := pair.both("clock"))
+        and (time := pair.in_proportion(*clocks[::-1]))
+    ):
+        yield _Change("clock", *clocks, "MHz", time)
+
+
+def _of_work(pair: _Pair) -> Iterator[_Change]:
+    for unit, load in _LOADS.items():
+        own = [fact for fact, (*_, part) in _AMOUNTS.items() if part == unit] or ["matrix_work"]
+        # A unit that is as busy for longer over the same work says only that time grew.
+        if (loads := pair.both(load)) and (pair.differs(load, 0.1) or any(map(pair.differs, own))):
+            yield _Change(f"load of {unit}", *loads, "%", pair.added(*loads, unit), symptom=True)
+    for fact, (cause, unit, part) in _AMOUNTS.items():
+        if not ((amounts := pair.both(fact)) and pair.differs(fact)):
+            continue
+        together = next((its for its in _SHARE_A_UNIT if fact in its), [fact])
+        whole = sum(pair.slower.get(name) or 0 for name in together)
+        if whole and (busy := pair.slower.get(_LOADS[part])) is not None:
+            time = pair.weight(part) * busy / 100 * pair.longer * (amounts[1] - amounts[0]) / whole
+            yield _Change(cause, *amounts, unit, time)
+        elif pair.differs(fact, _LEAST_CHANGE):
+            yield _Change(cause, *amounts, unit, None)
+
+
+def _of_idling(pair: _Pair) -> Iterator[_Change]:
+    """If nothing else explains it, the busiest unit had the same work and other pauses."""
+    for unit, load in _LOADS.items():
+        loads = pair.both(load)
+        if loads and pair.slower[load] == pair.busiest > 0 and abs(loads[1] - loads[0]) >= 1:
+            first, second = (100 - busy for busy in loads)
+            cause, detail = f"idle time of {unit}", ", over like work"
+            yield _Change(cause, first, second, "%", pair.added(first, second), detail=detail)
+
+
+def _of_waits(pair: _Pair) -> Iterator[_Change]:
+    loads = pair.both(_LOADS["LDS"])
+    for fact, cause in _LDS_STALLS.items() if loads else ():
+        # An LDS that never works has no share of stalls.
+        lost = [its.get(fact) if its[_LOADS["LDS"]] else 0 for its in (pair.old, pair.new)]
+        if loads and lost[0] is not None and lost[1] is not None and abs(lost[1] - lost[0]) >= 1:
+            time = pair.added(lost[0] * loads[0] / 100, lost[1] * loads[1] / 100, "LDS")
+            yield _Change(cause, lost[0], lost[1], "% of LDS cycles", time)
+    for counter in filter(_STALL_COUNTER.fullmatch, sorted(pair.old)):
+        if (stalled := pair.both(counter)) and abs(stalled[1] - stalled[0]) >= 5:
+            time = pair.added(*stalled, "L2" if counter.startswith("TCC") else "vector memory")
+            yield _Change(counter, *stalled, "% of cycles", time, symptom=True)
+    uneven, busy = pair.both("l2_channel_imbalance"), pair.both(_LOADS["L2"])
+    if uneven and busy and pair.differs("l2_channel_imbalance", _LEAST_CHANGE):
+        first, second = (load * (1 - 1 / of) for load, of in zip(busy, uneven, strict=True))
+        time = pair.added(first, second, "L2")
+        yield _Change("busiest L2 channel", 100 * uneven[0], 100 * uneven[1], "% of the mean", time)
+    waits = pair.both("waiting_percent")
+    if waits and 0 < pair.busiest < HIGH_PERCENT and abs(waits[1] - waits[0]) >= 5:
+        yield _Change("waves waiting", *waits, "% of their time", pair.added(*waits), symptom=True)

@@ -1,17 +1,27 @@
 """What changed between two runs, told from the noise between their launches."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from rocprof_pipeline.analysis import ranges
+from rocprof_pipeline.analysis import causes as explaining
+from rocprof_pipeline.analysis import ranges, verdicts
 from rocprof_pipeline.analysis.answers import each_capture, percent, report_missing, timed
-from rocprof_pipeline.query.lazy import lazy_frame
+from rocprof_pipeline.analysis.bottlenecks import bottlenecks
+from rocprof_pipeline.query.lazy import Request, lazy_frame
 from rocprof_pipeline.query.selection import By, Selection
 from rocprof_pipeline.tables.errors import ProfilerError
 
 TIME = "duration_ns"
 ALIKE = ("kernel_name", "grid_size")
+
+_CHANGED = ("slower", "faster", "untested")
+_RENAMED, _WHOLE = "renamed_from", "the whole run"
+_EARLIER_NAME = pl.coalesce(_RENAMED, "kernel_name")
+# The other columns are metrics too, which are known for each launch and so can be tested.
+_ONLY_OF_BOTTLENECKS = {
+    name for name in verdicts.SCHEMA if verdicts.FIGURES.get(name, ())[:1] != (name,)
+}
 
 # Student's t at 99 %, two-sided, by degrees of freedom. Each holds until the next.
 _CRITICAL_T = {1: 63.657, 2: 9.925, 3: 5.841, 4: 4.604, 5: 4.032, 6: 3.707, 8: 3.355, 10: 3.169}
@@ -21,34 +31,127 @@ _CRITICAL_T |= {15: 2.947, 20: 2.845, 30: 2.750, 60: 2.660, 120: 2.617}
 def diff(
     before: Selection, after: Selection, names: Sequence[str], named: Mapping[str, str], by: By
 ) -> pl.LazyFrame:
-    keys = after.keys(before.keys(by))
+    keys = [] if isinstance(by, list | tuple) and not by else after.keys(before.keys(by))
     measures = {name: name for name in names if name != TIME} | dict(named)
-    changes = _changes(_measured(before, keys, measures), _measured(after, keys, measures), keys)
+    stats = [_measured(run, keys, measures) for run in (before, after)]
     needed = ["dispatches", "ranges"] if "range_path" in keys else ["dispatches"]
 
-    def compared() -> pl.DataFrame:
+    def produce(request: Request) -> Iterator[pl.DataFrame]:
         report_missing(before, "diff, before", needed)
         report_missing(after, "diff, after", needed)
-        return changes.collect()
+        old, new = pl.collect_all(stats)
+        changes = _paired(old, new, keys)
+        if "cause" in request.columns and keys:
+            firsts = causes_of(before, after, changes, keys).unique(keys, keep="first")
+            firsts = firsts.select(*keys, measure=pl.lit(TIME), first="evidence")
+            changes = changes.join(
+                firsts, [*keys, "measure"], "left", nulls_equal=True, maintain_order="left"
+            ).with_columns(cause=pl.coalesce("cause", "first"))
+        yield changes
 
-    return lazy_frame(changes.collect_schema(), lambda _: [compared()])
+    old, new = (pl.DataFrame(schema=each.collect_schema()) for each in stats)
+    return lazy_frame(_paired(old, new, keys).schema, produce)
+
+
+def causes(before: Selection, after: Selection, by: By) -> pl.LazyFrame:
+    keys = before.keys(by)
+    changes = diff(before, after, (), {}, keys).drop("cause")
+    schema = {**{key: changes.collect_schema()[key] for key in keys}, **explaining.SCHEMA}
+    return lazy_frame(schema, lambda _: [causes_of(before, after, changes.collect(), keys)])
+
+
+def causes_of(
+    before: Selection, after: Selection, changes: pl.DataFrame, keys: list[str]
+) -> pl.DataFrame:
+    """For the groups of `changes` whose time changed, in their order."""
+    changed = changes.filter(pl.col("verdict").is_in(_CHANGED), measure=TIME)
+    schema = {**changes.select(keys).schema, **explaining.SCHEMA}
+    if changed.is_empty() or not set(keys) <= set(before.schema):
+        return pl.DataFrame(schema=schema)
+    earlier = changed.with_columns(kernel_name=_EARLIER_NAME) if _RENAMED in changed else changed
+    old, new = (explaining.facts(run, keys) for run in (before, after))
+    rows = [
+        (*key, *row)
+        for was, key in zip(earlier.select(keys).rows(), changed.select(keys).rows(), strict=True)
+        for row in explaining.ranked(old.get(was, {}), new.get(key, {}))
+    ]
+    return pl.DataFrame(rows, schema, orient="row")
+
+
+def _paired(old: pl.DataFrame, new: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """`_changes`, with a kernel whose arguments changed under its later name."""
+    names: dict[str, str] = {}
+    if "kernel_name" in keys:
+        names = explaining.renamed(
+            *(its["kernel_name"].drop_nulls().to_list() for its in (old, new))
+        )
+        old = old.with_columns(pl.col("kernel_name").replace(names))
+    by = keys or [_WHOLE]
+    changes = _changes(old.lazy().drop("text"), new.lazy().drop("text"), by).collect()
+    texts = old.join(new, [*by, "measure"], nulls_equal=True).drop_nulls(["text", "text_right"])
+    is_same = pl.col("text") == pl.col("text_right")
+    texts = texts.select(
+        *(*by, "measure"),
+        told=pl.when(is_same).then(pl.lit("same")).otherwise(pl.lit("changed")),
+        cause=pl.when(is_same).then("text").otherwise(pl.format("{} to {}", "text", "text_right")),
+    )
+    changes = changes.join(texts, [*by, "measure"], "left", nulls_equal=True, maintain_order="left")
+    changes = changes.with_columns(verdict=pl.coalesce("told", "verdict")).drop(
+        "told", _WHOLE, strict=False
+    )
+    if "kernel_name" not in keys:
+        return changes
+    earlier = {name: was for was, name in names.items()}
+    was = pl.col("kernel_name").replace_strict(earlier, default=None, return_dtype=pl.String)
+    return changes.with_columns(was.alias(_RENAMED))
 
 
 def _measured(run: Selection, keys: list[str], measures: dict[str, str]) -> pl.LazyFrame:
     dispatches = timed(run.table("dispatches", *keys))
+    judged = {title: name for title, name in measures.items() if name in _ONLY_OF_BOTTLENECKS}
+    formulas = {title: text for title, text in measures.items() if title not in judged}
+    if not keys:
+        if measures:
+            raise ProfilerError("With by=[], diff compares only the total time.")
+        return _total(spread(dispatches, ALIKE, TIME)).with_columns(text=pl.lit(None, pl.String))
     stats = [spread(dispatches, keys, TIME)]
     if keys == ["range_path"]:
         stats = [per_range_call(stats[0], each_capture(run, "diff", ranges.of_capture))]
-    if measures:
+    if formulas:
         from rocprof_pipeline.query.metrics import metrics
 
         join = ["launch_key", *(["capture_id"] if len(run.captures) > 1 else [])]
-        values = metrics(run, (), measures).select(*join, *measures)
+        values = metrics(run, (), formulas).select(*join, *formulas)
         described = dispatches.select(*dict.fromkeys([*join, *keys, *ALIKE]))
         launches = described.join(values, on=join).cache()
-        totals = metrics(run, (), measures, keys).cache()
-        stats += [metric_spread(launches, totals, keys, name) for name in measures]
-    return pl.concat(stats)
+        totals = metrics(run, (), formulas, keys).cache()
+        stats += [metric_spread(launches, totals, keys, name) for name in formulas]
+    if judged:
+        figures = bottlenecks(run, keys, None).sort("total_ns", descending=True, nulls_last=True)
+        figures = figures.unique(keys, keep="first").cache()
+        stats += [_of_a_column(figures, keys, *its) for its in judged.items()]
+    stats[0] = stats[0].with_columns(text=pl.lit(None, pl.String))
+    return pl.concat(stats, how="diagonal")
+
+
+def _of_a_column(figures: pl.LazyFrame, keys: list[str], title: str, name: str) -> pl.LazyFrame:
+    """A figure of a whole group has no spread, so its change is untested."""
+    is_text = verdicts.SCHEMA[name] == pl.String
+    value = pl.col(name).alias("text") if is_text else pl.col(name).cast(pl.Float64).alias("value")
+    return figures.select(*keys, pl.lit(title).alias("measure"), "calls", value)
+
+
+def _total(times: pl.LazyFrame) -> pl.LazyFrame:
+    """The sum of all kernel times, with the errors of the means that it is made of."""
+    calls, variance = pl.col("calls"), pl.col("error") * pl.col("calls") ** 2
+    return times.select(
+        pl.lit(True).alias(_WHOLE),
+        measure=pl.lit(TIME),
+        calls=calls.sum(),
+        value=pl.when(calls.sum() > 0).then((calls * pl.col("value")).sum()),
+        error=pl.when(variance.count() > 0).then(variance.sum()),
+        freedom=(variance.sum() ** 2 / (variance**2 / pl.col("freedom")).sum()).fill_nan(1),
+    )
 
 
 def spread(launches: pl.LazyFrame, by: Sequence[str], measure: str) -> pl.LazyFrame:
@@ -189,7 +292,7 @@ def _noise() -> pl.Expr:
 
 def _verdict(old: pl.Expr, new: pl.Expr) -> pl.Expr:
     change, is_time = new - old, pl.col("measure") == TIME
-    verdicts = [
+    words = [
         ("new", pl.col("calls_before").is_null()),
         ("gone", pl.col("calls_after").is_null()),
         ("not measured", change.is_null()),
@@ -201,5 +304,5 @@ def _verdict(old: pl.Expr, new: pl.Expr) -> pl.Expr:
         ("higher", change > 0),
     ]
     return pl.coalesce(
-        *(pl.when(holds).then(pl.lit(word)) for word, holds in verdicts), pl.lit("lower")
+        *(pl.when(holds).then(pl.lit(word)) for word, holds in words), pl.lit("lower")
     )

@@ -23,16 +23,19 @@ def _of_type(bits: int) -> tuple[str]:
     return _vector(*(f"{operation}_F{bits}" for operation in ("ADD", "MUL", "FMA", "TRANS")))
 
 
-def _memory_instructions(way: str, counted_by_sq: str) -> tuple[str, ...]:
+def _addressed(way: str) -> tuple[str, ...]:
     flat, buffer = (f"TA_{kind}_{way}_WAVEFRONTS" for kind in ("FLAT", "BUFFER"))
-    return _total(counted_by_sq), _total(flat, buffer)
+    return _total(flat, buffer), _total(flat)
 
 
 # What advice rests on beside the figures of a verdict. All but the last two are totals.
 ADVICE_FIGURES: Figures = {
     "waves": ("SQ_WAVES_sum", "Wavefronts"),
-    "loads": (*_memory_instructions("READ", "SQ_INSTS_VMEM_RD"), "SQ_INSTS_TEX_LOAD_sum"),
-    "stores": (*_memory_instructions("WRITE", "SQ_INSTS_VMEM_WR"), "SQ_INSTS_TEX_STORE_sum"),
+    "loads": ("SQ_INSTS_VMEM_RD_sum", *_addressed("READ"), "SQ_INSTS_TEX_LOAD_sum"),
+    "stores": ("SQ_INSTS_VMEM_WR_sum", *_addressed("WRITE"), "SQ_INSTS_TEX_STORE_sum"),
+    # As the address units saw them, which is where requests to L2 begin.
+    "addressed_loads": (_addressed("READ")[0], "SQ_INSTS_VMEM_RD_sum", _addressed("READ")[1]),
+    "addressed_stores": (_addressed("WRITE")[0], "SQ_INSTS_VMEM_WR_sum", _addressed("WRITE")[1]),
     "l2_reads": ("TCP_TCC_READ_REQ_sum",),
     "l2_writes": ("TCP_TCC_WRITE_REQ_sum",),
     "l2_requests": (_total("TCC_HIT", "TCC_MISS"), "TCC_REQ_sum", _total("GL2C_HIT", "GL2C_MISS")),
@@ -45,7 +48,7 @@ ADVICE_FIGURES: Figures = {
     "scalar_instructions": ("SQ_INSTS_SALU_sum",),
     "lds_instruction_count": ("SQ_INSTS_LDS_sum",),
     "matrix_work": ("matrix_busy_cycles", "SQ_INSTS_MFMA_sum", "matrix_flops"),
-    "fma_instructions": _vector("FMA_F16", "FMA_F32", "FMA_F64"),
+    **{f"fma{bits}_instructions": _vector(f"FMA_F{bits}") for bits in (16, 32, 64)},
     "fp32_instructions": _of_type(32),
     "fp64_instructions": (*_of_type(64), *_vector("DP")),
     "transcendental_instructions": _vector("TRANS_F16", "TRANS_F32", "TRANS_F64"),

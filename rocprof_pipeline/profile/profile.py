@@ -277,9 +277,10 @@ class Profile:
     ) -> pl.LazyFrame:
         """What changed from this profile to `after`: a row for each kernel and `measure`.
 
-        The measures are `duration_ns` and any metrics, named as for `metrics`. A change within
-        `noise_percent`, which follows from the spread between launches, has the verdict "same".
-        By `range_path`, the time is that of all kernels within one call of a range.
+        The measures are `duration_ns`, any metrics, named as for `metrics`, and any columns of
+        `bottlenecks`. A change within `noise_percent`, which follows from the spread between
+        launches, has the verdict "same". `cause` is the first of `causes`. By `range_path`, the
+        time is that of all kernels within one call of a range; `by=[]` gives the total.
 
         >>> import rocprof_pipeline as rp
         >>> after = rp.simulate(slowdown={"gemm_fp16": 1.3})
@@ -287,9 +288,19 @@ class Profile:
         >>> changes.filter(verdict="slower").collect()["short_name"].to_list()
         ['gemm_fp16']
         """
-        if not isinstance(after, Profile):
-            raise ProfilerError(f"diff takes a Profile, such as scan() gives, not {after!r}.")
-        return diff.diff(self._selection, after._selection, names, formulas, by)
+        return diff.diff(self._selection, _selection_of(after), names, formulas, by)
+
+    def causes(self, after: "Profile", /, *, by: By = "kernel_name") -> pl.LazyFrame:
+        """Why times changed from this profile to `after`: a row for each kernel and `cause`.
+
+        A kernel's causes are ranked by `explained_percent`, the most of its change in time that
+        each can account for. They overlap. A change that has no such size comes last, with null.
+
+        >>> import rocprof_pipeline as rp
+        >>> rp.simulate().causes(rp.simulate()).collect().columns[:5]
+        ['kernel_name', 'cause', 'before', 'after', 'unit']
+        """
+        return diff.causes(self._selection, _selection_of(after), by)
 
     def panels(
         self,
@@ -359,6 +370,12 @@ class Profile:
         from rocprof_pipeline.report.perfetto import write_trace
 
         write_trace(self._selection, path)
+
+
+def _selection_of(after: Profile) -> Selection:
+    if not isinstance(after, Profile):
+        raise ProfilerError(f"diff takes a Profile, such as scan() gives, not {after!r}.")
+    return after._selection
 
 
 def _property_of(table: Table) -> property:

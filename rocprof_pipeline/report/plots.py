@@ -155,7 +155,7 @@ class Plots:
         if not isinstance(other := getattr(after, "plot", None), Plots):
             raise ProfilerError(f"diff takes a Profile, such as scan() gives, not {after!r}.")
         both = self._selection, other._selection
-        changes = diff(*both, (), {}, by).filter(measure=TIME).head(_count(top))
+        changes = diff(*both, (), {}, by).drop("cause").filter(measure=TIME).head(_count(top))
         self._require_times()
         other._require_times()
         rows = changes.with_columns(pl.col(by).cast(pl.String)).collect()

@@ -67,7 +67,7 @@ def _ranked(findings: pl.DataFrame) -> pl.DataFrame:
 
 
 def _checked_rules(rules: Sequence[Rule]) -> list[Rule]:
-    own = [rules] if isinstance(rules, Rule) else list(rules)
+    own: list[Rule] = [rules] if isinstance(rules, Rule) else list(rules)
     formulas: dict[str, str] = {}
     known = [*verdicts.SCHEMA, *_FIGURES]
     for rule in own:
@@ -182,7 +182,7 @@ class Advice:
                 yield rule.name, [name for name in dict.fromkeys(inputs) if name not in collected]
 
     def _of_kernels(self, gpus: Gpus) -> Iterator[_Row]:
-        run_ns = sum(each.frame["total_ns"].sum() for each in self.gpus)
+        run_ns = sum(int(each.frame["total_ns"].sum()) for each in self.gpus)
         # Collectives and the runtime's own kernels are not the user's to change.
         is_theirs = pl.col("collective") | pl.col("kernel_name").str.starts_with("__amd_rocclr_")
         names = with_work(gpus.frame.lazy()).filter(~is_theirs.fill_null(False))

@@ -47,13 +47,13 @@ _READS_MORE = re.compile(r"(?i)reduc|gem[mv]|mat_?mul|mul_mat|Cijk_|conv|attn|at
 @rule(
     "Let neighbouring lanes touch neighbouring addresses: split arrays of structures, or "
     "transpose through LDS. A true gather cannot be reordered.",
-    needs="loads l2_reads",
+    needs="addressed_loads l2_reads",
     relieves=_MEMORY,
 )
 def scattered_access(k: Kernel) -> Found:
     family, said, excess = k.gpus.family, [], 0.0
-    ways = (("l2_reads", "loads", "read", "load"), ("l2_writes", "stores", "write", "store"))
-    for requests, instructions, way, one in ways if family else ():
+    for way, one in (("read", "load"), ("write", "store")) if family else ():
+        requests, instructions = f"l2_{way}s", f"addressed_{one}s"
         size = getattr(family, f"{way}_request_bytes")
         most = 64 * _WIDEST_ACCESS // size
         # Misalignment adds one or two.
@@ -313,19 +313,19 @@ def _peak_ratio(k: Kernel, slower: str, faster: str) -> float | None:
 @rule(
     "If this is a matrix product, call hipBLASLt or rocBLAS, or write it with rocWMMA, Composable "
     "Kernel or Triton's dot. FP32 gains only if 16-bit inputs will do.",
-    needs="matrix_work fma_instructions vector_instructions beyond_l2_intensity",
+    needs="matrix_work fma32_instructions vector_instructions read_bytes",
     relieves=[_ALU],
 )
 def matrix_unused(k: Kernel) -> Found:
-    fused, load = k["fma_instructions"] / (k["vector_instructions"] or 1), k.loads.get(_ALU, 0)
-    bits = max((16, 32, 64), key=lambda bits: k[f"vector_fp{bits}_flop_rate"] or 0)
+    bits = max((16, 32, 64), key=lambda bits: k[f"fma{bits}_instructions"] or 0)
+    count, moved = k[f"fma{bits}_instructions"], k["read_bytes"] + (k["written_bytes"] or 0)
+    fused, load = count / (k["vector_instructions"] or math.inf), k.loads.get(_ALU, 0)
     ratio = _peak_ratio(k, f"vector_fp{bits}", "matrix_fp64" if bits == 64 else "matrix_fp16")
-    if k["matrix_work"] or fused < 0.5 or k["beyond_l2_intensity"] < 10 or not ratio:
+    flops = 2 * 64 * count
+    if k["matrix_work"] or fused < 0.5 or flops < 10 * moved or not ratio:
         return None
-    evidence = (
-        f"No matrix instruction ran, though {fused:.0%} of vector instructions are FP{bits} "
-        f"multiply-adds, at {k['beyond_l2_intensity']:,.0f} FLOPs a byte beyond L2."
-    )
+    evidence = f"No matrix instruction ran, though {fused:.0%} of vector instructions are FP{bits}"
+    evidence += " multiply-adds" + (f", at {flops / moved:,.0f} FLOPs a byte." if moved else ".")
     return evidence, (1 - ratio) * load
 
 

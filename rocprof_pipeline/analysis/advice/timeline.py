@@ -67,7 +67,7 @@ class Timeline:
 
     @cached_property
     def work_ns(self) -> int:
-        return int(self.kernels["duration_ns"].sum() + self.copies["duration_ns"].sum())
+        return int(self.kernels["duration_ns"].sum()) + int(self.copies["duration_ns"].sum())
 
     @cached_property
     def running(self) -> Cover:

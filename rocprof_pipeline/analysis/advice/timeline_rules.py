@@ -7,11 +7,11 @@ import polars as pl
 
 from rocprof_pipeline.analysis.advice.rule import Found, Rule, declare
 from rocprof_pipeline.analysis.advice.timeline import SHORT_GAP_NS, Cover, Timeline
-from rocprof_pipeline.analysis.answers import DURATION, timed
+from rocprof_pipeline.analysis.answers import DURATION, intervals, timed
 from rocprof_pipeline.analysis.busy import rank_stats
 from rocprof_pipeline.analysis.peaks import REMOTE, published
 from rocprof_pipeline.analysis.verdicts import SHORT_NS
-from rocprof_pipeline.analysis.wording import counted, time_text
+from rocprof_pipeline.analysis.wording import counted, size_text, time_text
 from rocprof_pipeline.query.range_paths import correlated
 from rocprof_pipeline.query.selection import Selection
 
@@ -161,7 +161,7 @@ def small_copies(t: Timeline) -> Found:
     kernels = t.kernels.filter(pl.col("copy") | pl.col("fill"), is_short)
     copies = t.copies.filter((pl.col("bytes") < _SMALL_BYTES).fill_null(is_short))
     count, fills = kernels.height + copies.height, int(kernels["fill"].sum())
-    time = int(kernels["duration_ns"].sum() + copies["duration_ns"].sum())
+    time = int(kernels["duration_ns"].sum()) + int(copies["duration_ns"].sum())
     if count < 20 or time < 0.02 * t.work_ns:
         return None
     idle = 0
@@ -207,7 +207,13 @@ def exposed_copies(t: Timeline) -> Found:
 )
 def allocation_in_loop(t: Timeline) -> Found:
     calls = t.calls_of(_ALLOCATIONS).select("function", "start_ns", "end_ns")
-    calls = t.steady(calls).sort("start_ns")
+    below = intervals(t.capture.table("allocations")).filter(
+        pl.col("process_key").is_in(t.kernels["process_key"].unique().implode())
+    )
+    # The runtime's own allocations lie within HIP's, so they count only where those are not traced.
+    below = below.filter((pl.col("kind") == "scratch") | t.calls.is_empty())
+    below = below.select(pl.format("{} memory", "kind").alias("function"), "start_ns", "end_ns")
+    calls = t.steady(pl.concat([calls, below.collect()])).sort("start_ns")
     # A caching allocator grows for a few steps, and then stops.
     turns = t.kernels["start_ns"].search_sorted(calls["start_ns"])
     if turns.n_unique() < _OFTEN - 1 or turns[-1] < t.kernels.height / 2:
@@ -266,7 +272,7 @@ def start_up(t: Timeline) -> Found:
     kernels = slow_to_start(t.kernels.filter(~pl.col("collective")), "kernel_key")
     uses = pl.concat([calls, kernels], how="diagonal")
     uses = uses.with_columns(lost=first - usual.fill_null(0)).sort("lost", descending=True)
-    lost, begun = uses["lost"].sum(), min([t.start, *t.calls["start_ns"][:1]])
+    lost, begun = float(uses["lost"].sum()), min([t.start, *t.calls["start_ns"][:1]])
     if lost < 0.05 * (t.end - begun) or uses.is_empty():
         return None
     said = (
@@ -294,6 +300,19 @@ def _straggler(capture: Selection) -> Found:
     return evidence, row["compute_ns"] - mean
 
 
+def _migrations(capture: Selection) -> Found:
+    """Prefetches are the remedy, so only the migrations that a page fault forced count."""
+    is_forced = pl.col("operation").str.contains("PAGEFAULT") & (pl.col("kind") == "PAGE_MIGRATE")
+    moves = intervals(capture.table("driver_events")).filter(is_forced).collect()
+    if moves.is_empty():
+        return None
+    time, size = Cover(moves).total, size_text(int(moves["bytes"].sum()))
+    return (
+        f"Page faults forced {counted(moves.height, 'migration')} of {size}, in {time_text(time)}.",
+        time,
+    )
+
+
 # These are judged once for the whole capture.
 OF_THE_JOB = [
     Rule(
@@ -301,5 +320,10 @@ OF_THE_JOB = [
         _straggler,
         "Balance the work. If the same kernels are slower on that GPU, check its clock, its "
         "cooling and the CPU binding of its process.",
+    ),
+    Rule(
+        "remote_memory",
+        _migrations,
+        "Prefetch managed memory with hipMemPrefetchAsync, or copy the data to the GPU once.",
     ),
 ]
