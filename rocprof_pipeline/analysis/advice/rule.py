@@ -23,7 +23,7 @@ class Rule:
     ...     return (f"L2 hits are {kernel['hits']:.0f}%.", 0.2) if kernel["hits"] < 8 else None
     >>> rule = rp.Rule("l2_misses", misses, "Tile it.", metrics={"hits": "L2CacheHit"})
     >>> rp.simulate().advice(rules=[rule]).filter(rule="l2_misses").collect()["evidence"].item()
-    'L2 hits are 5%.'
+    "L2 hits are 5%. At most 20% of the kernel's time."
     """
 
     name: str
