@@ -51,6 +51,8 @@ class Capture(ABC):
     """Only the methods named `read` read records. All may be called from any thread."""
 
     files: Sequence[SourceFile] = ()
+    # Whether its samples are of whole dispatches, which is what known faults are told by.
+    has_totals = True
 
     @property
     @abstractmethod
@@ -111,6 +113,10 @@ class Capture(ABC):
             yield _counters(self).select(columns)
         else:
             yield from self._read_stated(table, columns)
+
+    def read_some(self, table: str, columns: Sequence[str], keys: Keys) -> Iterator[pl.DataFrame]:
+        """As `read_batches`, with at least the rows of the dispatches with these keys."""
+        return self.read_batches(table, columns)
 
     @abstractmethod
     def _read_stated(self, table: str, columns: Sequence[str]) -> Iterator[pl.DataFrame]:

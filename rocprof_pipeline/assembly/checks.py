@@ -41,8 +41,13 @@ class ProcessChecks:
         ]
         if counted != self._clocks[0]:
             self._clocks = counted, _impossible_clocks(process, counted)
-        stated = [found for reading in process.seen() for found in list(reading.diagnostics)]
+        stated: list[Diagnostic] = []
+        for reader in sorted(process.readers(), key=lambda its: its.section.rereads):
+            known = {found.subject for found in stated} if reader.section.rereads else ()
+            own = (found for reading in reader.seen for found in list(reading.diagnostics))
+            stated += [found for found in own if found.subject not in known]
         yield from (*process.stated.diagnostics, *stated, *self._clocks[1], *self._waves)
+        yield from process.code.diagnostics()
         yield from _dispatch_faults(process)
         yield from _placement_faults(process, stated)
         if process.too_deep:
@@ -52,7 +57,8 @@ class ProcessChecks:
 
 def _dispatch_faults(process: OpenProcess) -> Iterator[Diagnostic]:
     """Of the dispatch rows that have been read so far."""
-    sections = [reading.dispatches for reading in process.seen("dispatches")]
+    listing = (its for its in process.readers("dispatches") if its.section.dispatch_id is None)
+    sections = [reading.dispatches for reader in listing for reading in reader.seen]
     if backwards := set().union(*(rows.reversed for rows in sections)):
         message = "a dispatch ends before it starts, and has no duration"
         yield Diagnostic("reversed_interval", process.source, message, len(backwards))

@@ -1,7 +1,7 @@
 """The dispatches of a process, merged over its sections a window at a time, and their kernels."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
@@ -148,7 +148,9 @@ def _filled(earlier: pl.DataFrame, later: pl.DataFrame) -> pl.DataFrame:
 
 
 def launched(
-    described: Iterable[pl.DataFrame], kernel_ids: Collection[int | None]
+    described: Iterable[pl.DataFrame],
+    kernel_ids: Collection[int | None],
+    completed: Callable[[Kernel], Kernel],
 ) -> dict[int | None, Kernel]:
     """A row of `kernels` for each ID. The first description wins, and later ones fill its nulls."""
     kernels: dict[int | None, Kernel] = {kernel_id: {} for kernel_id in kernel_ids}
@@ -160,6 +162,7 @@ def launched(
             if (kernel := kernels.get(row["kernel_id"])) is not None:
                 kernel.update({name: row[name] for name in row if kernel.get(name) is None})
     for kernel in kernels.values():
+        kernel |= completed(kernel)
         kernel["kernel_key"] = key_of(*map(kernel.get, _IDENTITY))
     return dict(sorted(kernels.items(), key=lambda item: -1 if item[0] is None else item[0]))
 

@@ -131,6 +131,10 @@ class FileCapture(Capture):
         if table == "dispatches" and self._alone:
             self._refuse_if_ruined()
 
+    def read_some(self, table: str, columns: Sequence[str], keys: Keys) -> Iterator[pl.DataFrame]:
+        for process in self._open:
+            yield from process.read_table(table, columns, partial(self._constants, process), keys)
+
     def _read_records(
         self, process: OpenProcess, table: str, columns: Sequence[str]
     ) -> Iterator[pl.DataFrame]:

@@ -10,6 +10,7 @@ import polars as pl
 
 from rocprof_pipeline.assembly import cache
 from rocprof_pipeline.assembly.agents import Agents
+from rocprof_pipeline.assembly.code import Code
 from rocprof_pipeline.assembly.coordinates import Coordinates, Placement
 from rocprof_pipeline.assembly.dispatches import DispatchRows, Kernel, launched, merged
 from rocprof_pipeline.assembly.keys import HUGE_ID, REPLAY_SHIFT, Keys, first_key
@@ -47,8 +48,10 @@ class OpenProcess:
         self.too_deep = 0
         self._keep = keep
         self._readers = [
-            SectionReader(section, source, self.budget, stated.files) for section in stated.sections
+            SectionReader(section, source, self.budget, section.files or stated.files)
+            for section in stated.sections
         ]
+        self.code = Code(stated.code_objects)
         self._kernels: dict[int | None, Kernel] | None = None
         self._ranges: list[cache.HeldFrame] | None = None
         self._coordinates: dict[int, Coordinates] = {}
@@ -80,7 +83,17 @@ class OpenProcess:
     def read_used_agents(self) -> list[int]:
         """Those that it dispatched on. One that nothing describes gets its row here."""
         source_ids = {i for rows in self._read_dispatch_rows() for i in rows.agent_ids}
-        return sorted({self.agent_id(source_id) for source_id in source_ids})
+        used = self._read_merged("agent_id") if self._has_stand_ins else source_ids
+        return sorted({self.agent_id(source_id) for source_id in used})
+
+    @property
+    def _has_stand_ins(self) -> bool:
+        """A thread trace lists its own dispatch, which counts only where nothing else does."""
+        return any(its.section.dispatch_id is not None for its in self.readers("dispatches"))
+
+    def _read_merged(self, column: str) -> set[Any]:
+        rows = self.read_stated("dispatches", [column])
+        return {value for _, frame in rows for value in frame[column].unique()}
 
     def read_replays(self) -> set[int]:
         return {0, *(replay for rows in self._read_dispatch_rows() for replay in rows.pieces)}
@@ -89,8 +102,13 @@ class OpenProcess:
         """By the source's kernel ID."""
         if self._kernels is None:
             kernel_ids = {i for rows in self._read_dispatch_rows() for i in rows.kernel_ids}
+            if self.stated.adds and not kernel_ids:  # Code objects with no run.
+                listed = (f for done in self.read("kernels") for f in done.described["kernels"])
+                kernel_ids = {i for frame in listed for i in frame["kernel_id"]}
+            elif self._has_stand_ins:
+                kernel_ids = self._read_merged("kernel_id")
             frames = (frame for done in self.read("kernels") for frame in done.described["kernels"])
-            self._kernels = launched(frames, kernel_ids)
+            self._kernels = launched(frames, kernel_ids, self.code.completed)
         return self._kernels
 
     def read_definitions(self) -> Iterator[pl.DataFrame]:
@@ -108,18 +126,24 @@ class OpenProcess:
                     yield frame.filter(general).with_columns(agent_id=pl.lit(gpu, pl.Int64))
 
     def read_stated(
-        self, table: str, columns: Collection[str]
+        self, table: str, columns: Collection[str], keys: Keys | None = None
     ) -> Iterator[tuple[int, pl.DataFrame]]:
-        """Replays with their rows, which have those `columns` that the source states."""
+        """Replays with their rows, which have those `columns` that the source states.
+
+        Rows of dispatches that are not among `keys` may be passed over.
+        """
         if table == "dispatches":
             yield from merged(self._read_dispatch_rows(), columns)
         elif table == "ranges":
             for held in self._read_ranges():  # Paths can be far larger than all else: none is held.
                 yield 0, Tree(held.load()).table() if "path" in columns else held.load(columns)
         else:
+            placing = self.code.places(table, columns)
             for reader in self.readers(table):
-                for held in reader.held(table, once=not self._keep):
-                    yield 0, held.load(columns)
+                own = reader.section.dispatch_id
+                if keys is None or own is None or self.keys(np.array([own]), 0)[0] in keys:
+                    for held in reader.held(table, once=not self._keep):
+                        yield 0, self.code.placed(held.load()) if placing else held.load(columns)
 
     def _read_ranges(self) -> list[cache.HeldFrame]:
         if self._ranges is None:
@@ -131,12 +155,16 @@ class OpenProcess:
         return self._ranges
 
     def read_table(
-        self, table: str, columns: Sequence[str], constants: Callable[[int], Mapping[str, Any]]
+        self,
+        table: str,
+        columns: Sequence[str],
+        constants: Callable[[int], Mapping[str, Any]],
+        keys: Keys | None = None,
     ) -> Iterator[pl.DataFrame]:
         """`columns` under the capture's keys. `constants(replay)` has those of the process."""
         needed = {source for name in columns for source in _MADE_FROM.get(name, (name,))}
         schema = frame_schema(table)
-        for replay, rows in self.read_stated(table, needed):
+        for replay, rows in self.read_stated(table, needed, keys):
             same, made = constants(replay), {}
             for name in columns:
                 if name in same or (column := self._column(table, name, rows, replay)) is None:

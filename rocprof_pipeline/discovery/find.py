@@ -28,6 +28,7 @@ from rocprof_pipeline.readers.locations import (
 )
 from rocprof_pipeline.readers.records import Item, Process, Rows, Section
 from rocprof_pipeline.readers.registry import PROFILER_NAME
+from rocprof_pipeline.readers.trace_names import RAW
 from rocprof_pipeline.tables.diagnostics import Diagnostic, is_lossy
 from rocprof_pipeline.tables.errors import SourceError
 
@@ -209,7 +210,16 @@ class Survey:
             names = dict.fromkeys(name for i in indexes for name in self.processes[i].files)
             addresses = {index: self.addresses[index] for index in indexes}
             found.append(FoundCapture(run, addresses, [self.files[name] for name in names]))
+        read = {name for its in found for i in its.addresses for name in self.processes[i].files}
+        for traits in (its.traits for its in self.processes if its.traits.only_code):
+            if traits.name not in read:
+                message = "it is a code object that is of no one process"
+                rest.append(Diagnostic("file_not_read", traits.name, message))
+        traced = {its for process in self.processes for its in process.traits.traced}
         for problem in self.unused:
+            raw = RAW.fullmatch(basename(problem.source).removesuffix(".gz"))
+            if raw and (int(raw["agent"]), int(raw["dispatch"])) in traced:
+                problem = Diagnostic("file_not_read", problem.source, "its decoded form is read")
             owners = found if problem.code == "missing_database" else []
             if problem.severity == "data_loss" and problem.source in self.files:
                 owners = [its for its in found if its.run.is_near(self.files[problem.source].path)]
@@ -221,18 +231,23 @@ def _joined(process: Process, addition: Process) -> Process:
     """`process` with the tables of `addition`, whose agents get the process's IDs."""
     nodes = {its.get("node_id"): its["agent_id"] for its in process.agents.iter_rows(named=True)}
     ids = {its["agent_id"]: nodes.get(its.get("node_id")) for its in addition.agents.to_dicts()}
+    if addition.handles:
+        ids = {handle: process.handles.get(handle) for handle in addition.handles}
     agents = pl.col("^.*agent_id$").replace_strict(ids, default=None, return_dtype=pl.Int64)
 
     def read(section: Section) -> Iterator[Item]:
         for its in section.read():
             yield Rows(its.table, its.frame.with_columns(agents)) if isinstance(its, Rows) else its
 
-    added = [Section(section.gives, partial(read, section)) for section in addition.sections]
+    added = [replace(its, read=partial(read, its), read_some=None) for its in addition.sections]
+    if addition.code_objects:  # Only alone does it list kernels that may not have been launched.
+        added = []
     return replace(
         process,
         files=[*process.files, *addition.files],
         sections=[*process.sections, *added],
         diagnostics=[*process.diagnostics, *addition.diagnostics],
+        code_objects=[*process.code_objects, *addition.code_objects],
     )
 
 

@@ -11,8 +11,9 @@ import xxhash
 from rocprof_pipeline.counters.layouts import Block
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.locations import parent_of, printable
-from rocprof_pipeline.readers.records import Item, Process, Rows
+from rocprof_pipeline.readers.records import Item, Process, Rows, Section
 from rocprof_pipeline.readers.registry import PROFILER_NAME, formats, processes_in
+from rocprof_pipeline.readers.trace_names import RAW
 from rocprof_pipeline.tables.diagnostics import Diagnostic, is_lossy
 from rocprof_pipeline.tables.errors import Unavailable
 
@@ -46,8 +47,15 @@ def look(files: Sequence[SourceFile]) -> Look:
     chosen = {prefix: _best_forms(rivals) for prefix, rivals in forms.items()}
     seen = Look([process for its in chosen.values() for process in its])
     basenames = {file.name: file.basename for file in files}
+    # A raw trace tells the handle of its process's GPU, which CSV and code objects do not state.
+    raw = {its["prefix"] or "": its for its in map(RAW.fullmatch, basenames.values()) if its}
+    for prefix in raw.keys() & chosen.keys():
+        for process in chosen[prefix]:
+            process.handles = process.handles or {int(raw[prefix]["agent"]): None}
     for problem in unused:
         name = PROFILER_NAME.fullmatch(basenames.get(problem.source, ""))
+        if name and name["kind"] == "agent_info.csv" and (name["prefix"] or "") in raw:
+            problem = replace(problem, code="file_not_read")  # The trace is its process's records.
         twins = [p for p in chosen.get(name["prefix"] or "", []) if not p.adds] if name else []
         if not name or not twins:
             seen.diagnostics.append(problem)
@@ -70,6 +78,13 @@ def _best_forms(rivals: list[Process]) -> list[Process]:
         if twin is None:
             best.append(process)
             continue
+        if process.sampled > twin.sampled:  # rocpd has PC samples late, and as a rule no text.
+            twin.sections = [
+                *(its for its in twin.sections if not _is_of_samples(its)),
+                *filter(_is_of_samples, process.sections),
+            ]
+            twin.files, twin.sampled = [*twin.files, *process.files], process.sampled
+            continue
         main = process.files[0]
         losses = [found for found in process.diagnostics if found.severity == "data_loss"]
         note = Diagnostic(
@@ -77,6 +92,10 @@ def _best_forms(rivals: list[Process]) -> list[Process]:
         )
         twin.diagnostics += [_made_good(loss, main.basename) for loss in losses] or [note]
     return best
+
+
+def _is_of_samples(section: Section) -> bool:
+    return section.gives - {"dispatches"} in ({"pc_samples"}, {"pc_counts"})
 
 
 def _are_one_process(one: Process, other: Process) -> bool:
@@ -135,6 +154,10 @@ class Traits:
     gpu_kinds: tuple[str, ...] = ()
     adds: bool = False
     tables: tuple[str, ...] = ()
+    handles: tuple[int, ...] = ()
+    home: str | None = None
+    traced: tuple[tuple[int, int], ...] = ()
+    only_code: bool = False
 
     @classmethod
     def of(cls, process: Process) -> "Traits":
@@ -151,6 +174,10 @@ class Traits:
             gpus=tuple(sorted({f"{gpu.get('hive_id')}/{gpu.get('gpu_id')}" for gpu in gpus})),
             gpu_kinds=tuple(sorted({f"{gpu.get('name')}/{gpu.get('simd_count')}" for gpu in gpus})),
             tables=tuple(sorted(_tables_of(process))),
+            handles=tuple(process.handles),
+            home=process.home and printable(process.home),
+            traced=tuple(process.traced),
+            only_code=process.adds and bool(process.code_objects),
             **{field: getattr(process, field) for field in stated.split()},
         )
 

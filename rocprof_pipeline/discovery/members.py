@@ -8,7 +8,7 @@ from posixpath import commonpath
 from typing import Any, TypeVar
 
 from rocprof_pipeline.discovery.folders import Ask, Question, Traits
-from rocprof_pipeline.readers.locations import natural
+from rocprof_pipeline.readers.locations import natural, parent_of
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 
 T = TypeVar("T")
@@ -200,15 +200,18 @@ def with_additions(
     for member in members:
         for clue in filter(None, (member.traits.guid, member.traits.pid, member.traits.folder)):
             near[clue].append(member)
+        near["above", parent_of(member.traits.folder)].append(member)
+        near[member.traits.home].append(member)
     joined, repeats = {member.index: member for member in members}, {}
     for addition in additions:
         own = addition.traits
         above = (own.folder.rsplit("/", up)[0] for up in range(_LEVELS_ABOVE + 1))
-        found = {m.index: m for clue in (own.guid, own.pid, *above) for m in near.get(clue, ())}
+        clues = (own.home, ("above", own.home)) if own.home else (own.guid, own.pid, *above)
+        found = {m.index: m for clue in filter(None, clues) for m in near.get(clue, ())}
         fits = sorted((fit, i) for i, m in found.items() if (fit := _fit(addition, m)))
         if fits and (len(fits) == 1 or fits[-2][0] < fits[-1][0]):
             member = joined[fits[-1][1]]
-            if set(own.tables) <= set(member.traits.tables):
+            if set(own.tables) <= {*member.traits.tables, "source_files"} and not own.only_code:
                 repeats[addition.index] = member.index, _repeat(addition, member)
             else:
                 joined[member.index] = replace(member, added=(*member.added, addition.index))
@@ -219,6 +222,10 @@ def _fit(addition: Member, member: Member) -> tuple[int, ...]:
     """Greater is better, and nothing at all if the two state different things."""
     ours, theirs = addition.traits, member.traits
     stated = [(getattr(ours, name), getattr(theirs, name)) for name in ("guid", "pid", "host")]
+    if ours.handles and theirs.handles:
+        stated.insert(0, (True, not set(ours.handles).isdisjoint(theirs.handles)))
+    else:
+        stated.insert(0, (None, None))
     (start, end), (first, last) = life([addition]), life([member])
     if (
         any(None not in pair and pair[0] != pair[1] for pair in stated)

@@ -73,8 +73,11 @@ def runs(traits: Sequence[Traits], ask: Ask, group: Group = None) -> list[Proces
     ask = cache(ask)
     every = [_member(*pair) for pair in enumerate(traits)]
     found = _groups([member for member in every if not member.traits.adds], ask, group)
-    if additions := [member for member in every if member.traits.adds]:
-        found = _joined(found, _groups(additions, ask, group))
+    # Code objects come last, since they may belong to an addition that stands alone.
+    for only_code in (False, True):
+        if additions := [m for m in every if m.traits.adds and m.traits.only_code == only_code]:
+            found = _joined(found, _groups(additions, ask, group))
+    found = [run for run in found if not run.members[0].traits.only_code] or found
     found.sort(key=lambda run: (natural(run.members[0].traits.path), run.members[0].index))
     if group == "passes" and found:
         found = [_as_passes(found)]

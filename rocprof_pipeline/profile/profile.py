@@ -10,6 +10,7 @@ import polars as pl
 
 from rocprof_pipeline.analysis import bottlenecks, busy, diff, launches, ranges, statistics
 from rocprof_pipeline.analysis.bottlenecks import Peaks
+from rocprof_pipeline.analysis.inside import hotspots, instructions, traces
 from rocprof_pipeline.kernels.threads import refuse_fork
 from rocprof_pipeline.query.selection import By, Selection
 from rocprof_pipeline.tables.declarations import TABLES, Table
@@ -301,6 +302,51 @@ class Profile:
         ['kernel_name', 'cause', 'before', 'after', 'unit']
         """
         return diff.causes(self._selection, _selection_of(after), by)
+
+    def instructions(self) -> pl.LazyFrame:
+        """A row for each instruction of a dispatch that was traced or sampled.
+
+        `hits`, `latency`, `stall` and `idle` are sums over the traced waves, in cycles. A wait has
+        the addresses that it `waits_for`, and those have its cycles as `blamed`. `samples` are from
+        PC sampling. What the source cannot give is null.
+
+        >>> import rocprof_pipeline as rp
+        >>> rp.simulate().instructions().collect_schema().names()[:5]
+        ['kernel_name', 'code_object', 'address', 'instruction', 'source']
+        """
+        return instructions.instructions(self._selection)
+
+    def hotspots(self, by: str = "instruction", *, blame: bool = False) -> pl.LazyFrame:
+        """Where each traced or sampled kernel spends its time: `cost` and `percent`, most first.
+
+        `by` is "instruction", "line", "user_line", "class", "loop" or "stall_reason". With `blame`,
+        the cycles of a wait count for the memory instructions that it waited for.
+
+        >>> import rocprof_pipeline as rp
+        >>> rp.simulate().hotspots(by="line").collect_schema().names()[:4]
+        ['source', 'cost', 'unit', 'percent']
+        """
+        return hotspots.hotspots(self._selection, by, blame)
+
+    def trace_stats(self) -> pl.LazyFrame:
+        """For each thread trace: whether its waves are `typical`, a `note` if not, and its totals.
+
+        >>> import rocprof_pipeline as rp
+        >>> rp.simulate().trace_stats().collect_schema().names()[:4]
+        ['kernel_name', 'dispatch_id', 'typical', 'note']
+        """
+        return traces.trace_stats(self._selection)
+
+    def metrics_over_time(self, /, *names: str, **formulas: str) -> pl.LazyFrame:
+        """As `metrics`, from streamed (SPM) counters: a row for each `interval` of a dispatch.
+
+        >>> import rocprof_pipeline as rp
+        >>> rp.simulate().metrics_over_time("SQ_WAVES").collect_schema().names()[-3:]
+        ['interval', 'timestamp', 'SQ_WAVES']
+        """
+        from rocprof_pipeline.query.over_time import metrics_over_time
+
+        return metrics_over_time(self._selection, names, formulas)
 
     def panels(
         self,

@@ -136,6 +136,8 @@ class Scope:
             if is_whole
             else self.capture.read_batches(table, stated)
         )
+        if owner == "dispatch" and self._kept_keys is not None:
+            frames = self.capture.read_some(table, stated, self._kept_keys)
         for frame in frames:
             labelled = self.labelled(frame, list(needed))
             yield labelled.filter(filters) if filters else labelled

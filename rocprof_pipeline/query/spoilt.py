@@ -69,6 +69,9 @@ class Inspection:
 
     def parts(self, block: Block) -> Iterator[tuple[np.ndarray | None, Causes]]:
         """The rows that are alike, or None for all, each with what is wrong in them."""
+        if not self._scope.capture.has_totals:
+            yield None, frozenset()
+            return
         process = int(block.dispatches[0]) >> PROCESS_SHIFT
         catalog, key = (
             self._scope.read_catalog(block.agent_id, choosing=False),

@@ -16,6 +16,7 @@ from rocprof_pipeline.kernels.threads import refuse_fork
 from rocprof_pipeline.readers.buckets import Bucket, Entry
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.scratch import clear_stale_scratch
+from rocprof_pipeline.readers.trace_names import trace_files
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError, Unavailable
 
@@ -82,10 +83,12 @@ class Listing:
 
     @property
     def folders(self) -> dict[str, list[SourceFile]]:
-        """The files of each folder, in natural order."""
+        """The files of each folder, in natural order. A decoded trace counts to the one above."""
         folders: dict[str, list[SourceFile]] = {}
+        decoded = {file.path for file in trace_files(list(self.files.values()))}
         for path in sorted(self.files, key=natural):
-            folders.setdefault(parent_of(path), []).append(self.files[path])
+            folder = parent_of(parent_of(path) if path in decoded else path)
+            folders.setdefault(folder, []).append(self.files[path])
         return folders
 
     def add(self, source: Source) -> None:

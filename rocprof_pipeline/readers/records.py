@@ -6,10 +6,12 @@ and checks are `assembly`'s job, so that they are done once for all formats.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 
 import polars as pl
 
 from rocprof_pipeline.counters.layouts import Block
+from rocprof_pipeline.readers.code_objects import CodeObject
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.tables.declarations import PROCESS_COLUMNS, TABLES, Table
 from rocprof_pipeline.tables.diagnostics import Diagnostic
@@ -26,6 +28,7 @@ def _stated(table: Table) -> pl.Schema:
     """In place of a key, a reader gives the source's own ID."""
     schema, left_out = frame_schema(table.name), {*_COMPUTED, *table.computed}
     ids = ["kernel_id"] * ("kernel_key" in schema)
+    ids += ["code_object"] * (table.name == "kernels")
     ids += ["replay", "dispatch_id"] * (table.owner == "dispatch")
     kept = {name: kind for name, kind in schema.items() if name not in left_out}
     return pl.Schema({**{name: pl.Int64() for name in ids if name not in kept}, **kept})
@@ -60,11 +63,27 @@ class Section:
 
     `read_some(dispatch_ids)` is for a source that can pass over samples cheaply. It yields at
     least the blocks of those dispatches.
+
+    A process of many files says which `files` a section reads, and if all its rows are of one
+    dispatch, that `dispatch_id`. One that `rereads` the records of another finds the same faults,
+    which count once.
     """
 
     gives: frozenset[str]
     read: Callable[[], Iterator[Item]]
     read_some: Callable[[Sequence[int]], Iterator[Item]] | None = None
+    files: Sequence[SourceFile] = ()
+    dispatch_id: int | None = None
+    rereads: bool = False
+
+
+class Sampled(IntEnum):
+    """What a source's PC samples tell of their places. The greater, the better."""
+
+    NONE = 0
+    ADDRESS = 1
+    TEXT = 2
+    BOTH = 3
 
 
 @dataclass(eq=False)
@@ -83,6 +102,10 @@ class Process:
     One that `adds` has only further tables of a process that another format states, and is joined
     to that by its GUID, its ID, its times and where it lies. Its `dispatch_id`s are that process's,
     and its agents are matched by `node_id`. If there is none to join, it stands alone.
+
+    `handles` has the SDK's handles of its agents, each with its `agent_id` if that is known. One
+    with a `home` adds only to a process in that folder or just below it. `traced` lists the handle
+    and the dispatch ID of each thread trace. `code_objects` complete kernels and source lines.
     """
 
     files: list[SourceFile]
@@ -112,6 +135,11 @@ class Process:
     merged: bool = False  # One dispatch holds readings of several executions.
     # Whether the `dimensions` of its spans rest on the order of values that have no instance IDs.
     bare_values: bool = False
+    handles: dict[int, int | None] = field(default_factory=dict)
+    sampled: Sampled = Sampled.NONE
+    home: str | None = None
+    traced: list[tuple[int, int]] = field(default_factory=list)
+    code_objects: list[CodeObject] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -121,9 +149,12 @@ class Format:
     `processes` gets all the recognised files of one folder. A file that yields no process gets a
     diagnostic instead, so that one bad file costs only itself. Of several forms of one run, the
     one with the highest `precedence` is read. Formats are asked in that order too.
+
+    `claims` picks files by their names before any is opened, for a format that has thousands.
     """
 
     name: str
     recognise: Callable[[SourceFile], bool]
     processes: Callable[[list[SourceFile]], Iterable[Process | Diagnostic]]
     precedence: int = 0
+    claims: Callable[[list[SourceFile]], list[SourceFile]] = lambda _: []

@@ -31,8 +31,9 @@ def formats() -> list[Format]:
 
 def processes_in(files: list[SourceFile]) -> Iterator[Process | Diagnostic]:
     """The processes of one folder, and why files gave none."""
-    recognised: dict[Format, list[SourceFile]] = {format: [] for format in formats()}
-    for file in files:
+    recognised = {format: format.claims(files) for format in formats()}
+    claimed = {file for its_files in recognised.values() for file in its_files}
+    for file in (file for file in files if file not in claimed):
         try:
             recognised[_format_of(file)].append(file)
         except Exception as error:

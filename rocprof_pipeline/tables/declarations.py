@@ -84,6 +84,25 @@ _DEFINITION = (
     column("formula", TEXT, "The formula that the capture states for a metric"),
     column("description", TEXT, "The description that the capture states"),
 )
+_PLACE = (
+    column("code_object", INT, "The process's number of the code object; null if not stated"),
+    column("address", INT, "ELF address in that code object; absolute for unknown code"),
+    column("function", TEXT, "The function that the address lies in, where known"),
+    column("instruction", TEXT, "Assembly text; null for unknown code"),
+    column("source", TEXT, "file:line, or a chain of inlined places joined by ->, innermost first"),
+)
+_STALL = (
+    column("issued", FLAG, "Whether the wave issued an instruction; null for host trap"),
+    column("stall_reason", TEXT, "Why it did not, such as WAITCNT; null if it issued"),
+)
+_ENGINE = column("shader_engine", INT, "Shader engine")
+_CU = column("cu", INT, "Compute unit, or on RDNA the workgroup processor")
+_SLOT = (_ENGINE, _CU, column("simd", INT, "SIMD"), column("slot", INT, "Wave slot of the SIMD"))
+_WAVE = column("wave", INT, "The wave's number among those traced in its dispatch")
+_CYCLE = column("cycle", INT, "Time on the shader engine's own clock", "cycles")
+_START_CYCLE = column("start_cycle", INT, "Start, on the shader engine's own clock", "cycles")
+WAVE_STATES = ("idle", "executing", "waiting", "stalled")
+_PC_SAMPLING = "--pc-sampling-beta-enabled"
 
 _DECLARED = (
     Table(
@@ -156,6 +175,17 @@ _DECLARED = (
             column("sgpr_count", INT, "Scalar registers of a wave", "registers"),
             column("lds_bytes", INT, "Static LDS of a workgroup", "bytes"),
             column("scratch_bytes", INT, "Scratch of a work-item", "bytes"),
+            column(
+                "used_vgprs",
+                INT,
+                "Vector and accumulation registers in use; this and the next from its code object",
+                "registers",
+            ),
+            column("used_accum_vgprs", INT, "Accumulation registers in use", "registers"),
+            column("used_sgprs", INT, "Scalar registers in use", "registers"),
+            column("vgpr_spills", INT, "Vector registers that the compiler spilled", "registers"),
+            column("sgpr_spills", INT, "Scalar registers that the compiler spilled", "registers"),
+            column("wave_size", INT, "Lanes of a wave", "work-items"),
         ],
         computed=("short_name",),
     ),
@@ -333,6 +363,161 @@ _DECLARED = (
         ],
         records="device readings",
         recorded_by="rocprofiler-systems, with ROCPROFSYS_USE_ROCPD=ON",
+    ),
+    Table(
+        "pc_samples",
+        "One sample of the place of a wave",
+        "dispatch",
+        [
+            _DISPATCH_ID,
+            column("time_ns", INT, "When it was taken, on the clock of the dispatches", "ns"),
+            *_PLACE,
+            column("active_lanes", INT, "Lanes that were active"),
+            column("exec_mask", TEXT, "A bit for each; decimal text, since it can exceed Int64"),
+            *_STALL,
+            column("instruction_type", TEXT, "What it issued, such as VALU, or NO_INST"),
+            column("wave_count", INT, "Waves on the compute unit"),
+            column("xcc", INT, "Chiplet"),
+            column("shader_array", INT, "Shader array"),
+            *_SLOT,
+            *(column(f"workgroup_id_{axis}", INT, f"Workgroup along {axis}") for axis in "xyz"),
+            column("wave_in_group", INT, "The wave's number in its workgroup"),
+            _CORRELATION,
+        ],
+        records="PC samples",
+        recorded_by=_PC_SAMPLING,
+    ),
+    Table(
+        "pc_counts",
+        "Some PC samples with one place and outcome, which further rows may share",
+        "dispatch",
+        [_DISPATCH_ID, *_PLACE, *_STALL, column("samples", INT, "How many")],
+        records="PC samples",
+        recorded_by=_PC_SAMPLING,
+    ),
+    Table(
+        "thread_traces",
+        "The thread trace of one dispatch",
+        "dispatch",
+        [
+            _DISPATCH_ID,
+            column("listed_waves", INT, "Waves that were traced; null without the decoded folder"),
+            column("shader_mhz", REAL, "The shader clock during the trace", "MHz"),
+        ],
+        records="thread traces",
+        recorded_by="--att",
+    ),
+    Table(
+        "traced_instructions",
+        "One instruction of a traced kernel, with its sums over the traced waves",
+        "dispatch",
+        [
+            _DISPATCH_ID,
+            *_PLACE,
+            column("hits", INT, "How often it was executed"),
+            column("latency", INT, "Cycles from its turn to its end, stall included", "cycles"),
+            column("stall", INT, "Cycles in which it could not issue, or waited", "cycles"),
+            column("idle", INT, "Cycles between the instruction before and its turn", "cycles"),
+        ],
+        records="thread traces",
+        recorded_by="--att",
+    ),
+    Table(
+        "waits",
+        "One traced wait and one memory instruction that it waited for",
+        "dispatch",
+        [
+            _DISPATCH_ID,
+            _PLACE[0],
+            column("address", INT, "Address of the wait"),
+            column("waited_for", INT, "Address of the memory instruction"),
+            column("times", INT, "Executions of the wait in which that was outstanding"),
+            column("cycles", REAL, "Its part of the cycles of those executions", "cycles"),
+        ],
+        records="thread traces",
+        recorded_by="--att",
+    ),
+    Table(
+        "waves",
+        "One wave whose instructions were traced",
+        "dispatch",
+        [
+            _DISPATCH_ID,
+            _WAVE,
+            *_SLOT,
+            _START_CYCLE,
+            column("cycles", INT, "Its lifetime", "cycles"),
+            column("hits", INT, "Instructions that it executed; null if its file is lost"),
+            column("stores", INT, "Those of them that write to memory or LDS"),
+            column("finished", FLAG, "Whether the trace follows it to the end of its program"),
+            *(column(f"{its}_cycles", INT, f"Time {its}", "cycles") for its in WAVE_STATES),
+        ],
+        records="thread traces",
+        recorded_by="--att",
+    ),
+    Table(
+        "wave_states",
+        "One stretch that a traced wave spent in one state",
+        "dispatch",
+        [
+            _DISPATCH_ID,
+            _WAVE,
+            column("state", TEXT, "idle, executing, waiting or stalled"),
+            _START_CYCLE,
+            column("cycles", INT, "Its length", "cycles"),
+        ],
+        records="thread traces",
+        recorded_by="--att",
+    ),
+    Table(
+        "occupancy",
+        "The start or the end of a wave, on any compute unit of a traced shader engine",
+        "dispatch",
+        [
+            _DISPATCH_ID,
+            _CYCLE,
+            *_SLOT,
+            column("starts", FLAG, "Whether the wave starts"),
+            column("cu_waves", INT, "Waves on the compute unit from then on"),
+            column("engine_waves", INT, "Waves in the shader engine from then on"),
+        ],
+        records="thread traces",
+        recorded_by="--att",
+    ),
+    Table(
+        "trace_counters",
+        "One reading of a counter of one compute unit within a thread trace",
+        "dispatch",
+        [
+            _DISPATCH_ID,
+            _CYCLE,
+            _ENGINE,
+            _CU,
+            _COUNTER,
+            column("value", INT, "The count since the reading before"),
+        ],
+        records="counters within thread traces",
+        recorded_by="--att --att-perfcounters",
+    ),
+    Table(
+        "source_files",
+        "One source file of which a thread trace has kept a copy",
+        "capture",
+        [column("path", TEXT, "Where it was"), column("text", TEXT, "Its content")],
+    ),
+    Table(
+        "streamed_samples",
+        "One streamed (SPM) reading of one hardware instance",
+        "dispatch",
+        [
+            _DISPATCH_ID,
+            column("timestamp", INT, "When it was read, in the GPU's own ticks"),
+            _COUNTER,
+            *(column(name, INT, f"Position in {name}; null if not stated") for name in DIMENSIONS),
+            column("value", REAL, "The count since the reading before; null if marked invalid"),
+        ],
+        records="streamed counters",
+        recorded_by="--spm",
     ),
     Table(
         "diagnostics",

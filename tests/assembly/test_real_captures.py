@@ -114,7 +114,6 @@ REFUSED = {
     "rpd": r"\.rpd",
     "v1/gfx942-hsa-hip-trace": "rocprof v1 database",
     "v3-csv/rx9070xt-empty-file": "empty",
-    "v3-csv/rx9070xt-pc-sampling": "PC sampl",
 }
 
 

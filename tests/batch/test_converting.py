@@ -46,7 +46,7 @@ def test_all_of_the_reference_data_goes_into_one_schema(shared, lake):
     assert set(rp.scan(lake).captures.collect()["capture_id"]) == found
     reasons = results.filter(pl.col("status") != "converted")["reason"]
     assert reasons.null_count() == 0 and not reasons.str.contains(r"^\w+Error").any()
-    for table in CAPTURE_TABLES:
+    for table in set(CAPTURE_TABLES) - {"source_files"}:  # The traces there have no snapshots.
         (schema,) = {
             str(pq.read_schema(file).remove_metadata())
             for file in lake.glob(f"{table}/*/*.parquet")

@@ -54,7 +54,8 @@ def test_schema_3_1(case):
     assert column(profile.counters, "counter") == ["SQ_WAVES"]
     assert column(profile.definitions, "counter") == ["SQ_WAVES"]
     said = unread(profile)
-    assert all(kind in said for kind in ("SPM", "graph launches", "HIP events"))
+    assert column(profile.streamed_samples, "shader_engine") == [0, 1, 2, 3]
+    assert all(kind in said for kind in ("graph launches", "HIP events"))
     assert profile.allocations.select("kind", "bytes").collect().rows() == [("scratch", 4096)]
 
 

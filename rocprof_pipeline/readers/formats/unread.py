@@ -38,8 +38,9 @@ _KNOWN: dict[str, Test] = {
     "a Chrome trace": _content(rb'"traceEvents"|"ph" ?: ?"[XMBE]"'),
     "a Perfetto trace": _name(r"\.(?:pftrace|perfetto-trace|proto)$"),
     "an OTF2 trace": _name(r"\.otf2$"),
-    "a thread trace": _name(r"\.att$"),
-    "a table of PC samples": _header("Sample_Timestamp", "Exec_Mask"),
+    "an offload bundle, from which clang-offload-bundler takes the code object": _content(
+        rb"\A(?:__CLANG_OFFLOAD_BUNDLE__|CCOB)"
+    ),
     "a table of statistics, which `kernel_stats` works out from the trace": _header(
         "Name", "Calls", "TotalDurationNs"
     ),

@@ -38,7 +38,12 @@ Number = Annotated[int, msgspec.Meta(ge=0, le=(1 << 63) - 1)]
 # Our columns, and the SDK's names for them.
 SEGMENTS = {"lds_bytes": "group_segment_size", "scratch_bytes": "private_segment_size"}
 REGISTERS = {"vgpr_count": "arch_vgpr_count", "sgpr_count": "sgpr_count"}
-RESOURCES = {**REGISTERS, "accum_vgpr_count": "accum_vgpr_count", **SEGMENTS}
+RESOURCES = {
+    **REGISTERS,
+    "accum_vgpr_count": "accum_vgpr_count",
+    "code_object": "code_object_id",
+    **SEGMENTS,
+}
 # What tells kernels apart where they have no ID. Triton gives all its builds of one the same name.
 KERNEL_TRAITS = ("kernel_name", *REGISTERS, "accum_vgpr_count")
 
@@ -50,14 +55,12 @@ DRIVER_KINDS = "^KFD_"
 DEVICE_KINDS = "^amd_smi|^device_"
 _ALLOCATION_KINDS = "MEMORY_ALLOCAT(E|ION)$|SCRATCH_MEMORY$"
 _READ_KINDS = "|".join(
-    [_CALL_KINDS, "KERNEL_DISPATCH$|MEMORY_COPY$", _ALLOCATION_KINDS, DEVICE_KINDS]
+    [_CALL_KINDS, "KERNEL_DISPATCH$|MEMORY_COPY$|PC_SAMPL|SPM", _ALLOCATION_KINDS, DEVICE_KINDS]
 )
 _UNREAD_KINDS = {
     "kfd|page_migrat|unified_memory": "driver events (page migrations, faults, queue evictions)",
     "graph": "graph launches",
     "hip_event": "HIP events",
-    "pc_sampl": "PC samples",
-    "spm": "streamed (SPM) counter readings",
     "counter": "counter readings over time",
     "^ainic": "readings of network cards",
     "^cpu_|^process_|^thread_|sampling": "samples of the CPU",
@@ -111,6 +114,14 @@ def _agent(agent_id: int, stated: Mapping[str, Any]) -> dict[str, Any]:
         "gpu_index": numbers.get("gpu_index") if is_gpu else None,
         "details": msgspec.json.encode(details, order="sorted").decode(),
     }
+
+
+def identified(listed: list[dict[str, Any]]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each agent that states its handle, with that."""
+    for agent in listed:
+        match agent:
+            case {"id": {"handle": stated}} if (handle := whole_number(stated)) is not None:
+                yield handle, agent
 
 
 def whole_number(value: object) -> int | None:

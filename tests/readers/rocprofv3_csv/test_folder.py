@@ -122,7 +122,7 @@ def test_labels_stay_apart_with_no_agent_file(tmp_path):
         (COUNTER_COLUMNS, [], "unreadable_file", "no whole record"),
         (COUNTER_COLUMNS[:8], [], "unreadable_file", "no column Counter_Value"),
         (("Name", "Calls", "TotalDurationNs", "MinNs", "StdDev"), [], "file_not_read", "totals"),
-        (("Sample_Timestamp", "Exec_Mask"), [(1, 2)], "file_not_read", "PC samples"),
+        (("Sample_Timestamp", "Exec_Mask"), [(1, 2)], "unreadable_file", "no column Dispatch_Id"),
     ],
 )
 def test_a_file_that_gives_no_process_has_its_own_reason(tmp_path, columns, rows, code, cause):

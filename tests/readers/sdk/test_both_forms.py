@@ -52,7 +52,7 @@ def test_every_sample_is_amds(shared, folder, suffix, answers):
             continue
         for name in ("xcc", "shader_engine", "instance"):
             assert coordinates(span, name) == rows[name].to_list()
-    assert read.codes == ({"records_not_read"} if folder.endswith("3.0.4") else set())
+    assert not read.codes
 
 
 @pytest.mark.parametrize("gpu", ["gfx942", "gfx90a"])

@@ -172,14 +172,6 @@ def test_text_after_the_end_is_reported(busy, clean, saved):
     assert (read.samples, read.codes) == (clean.samples, {"damaged_record"})
 
 
-def test_pc_samples_are_named(busy, tmp_path):
-    def add_sample(process):
-        process["buffer_records"]["pc_sample_host_trap"].append({"inst_index": 0})
-
-    read = Read(edited_json(busy, tmp_path, add_sample))
-    assert read.messages == "its PC samples are not read"
-
-
 def test_joined_files_are_two_processes(original, busy, saved, request):
     lists = [json.loads(path.read_bytes())[decoding.TOOL] for path in (original, busy)]
     joined = json.dumps({decoding.TOOL: lists[0] + lists[1]}).encode()

@@ -164,21 +164,14 @@ class TestSamples:
         script = f"UPDATE {{pmc_event}} SET id = id + {(1 << 63) - 1000} WHERE id > 200"
         assert edited(script).result == clean.result
 
-    def test_streamed_readings_are_left_out(self, edited, clean):
+    def test_streamed_readings_are_no_totals(self, edited, clean):
         script = (
             "ALTER TABLE {pmc_event} ADD COLUMN sample_id; UPDATE {pmc_event} SET id = -2 * id;"
             "UPDATE {pmc_event} SET id = -id; INSERT INTO {pmc_event} (id, event_id, pmc_id, value,"
             " sample_id) SELECT id + 1, event_id, pmc_id, 5, 1 FROM {pmc_event}"
         )
         read = edited(script)
-        assert (read.samples, read.codes) == (clean.samples, {"records_not_read"})
-
-    def test_pc_samples_are_named_if_there_are_any(self, original, edited):
-        with closing(sqlite3.connect(f"{original.as_uri()}?immutable=1", uri=True)) as connection:
-            listing = "SELECT name FROM sqlite_master WHERE name GLOB 'rocpd_pmc_event_*'"
-            table = connection.execute(listing).fetchone()[0].replace("pmc_event", "gpu_pc_sample")
-        assert not edited(f"CREATE TABLE {table} (id)").codes
-        assert "PC samples" in edited(f"CREATE TABLE {table} AS SELECT 1 AS id").messages
+        assert (read.samples, read.codes) == (clean.samples, set())
 
     def test_a_null_is_a_sample_that_was_not_delivered(self, edited):
         read = edited("UPDATE {pmc_event} SET value = NULL WHERE id = 1")

@@ -11,14 +11,14 @@ from typing import Any
 import polars as pl
 
 from rocprof_pipeline.readers.files import SourceFile
-from rocprof_pipeline.readers.formats.rocpd import system
-from rocprof_pipeline.readers.formats.rocpd.counters import Counters, other_events
+from rocprof_pipeline.readers.formats.rocpd import sampled, system
+from rocprof_pipeline.readers.formats.rocpd.counters import Counters
 from rocprof_pipeline.readers.formats.rocpd.database import Connection, Database, texts
 from rocprof_pipeline.readers.formats.rocpd.environment import launch_of, members, renames_kernels
 from rocprof_pipeline.readers.formats.rocpd.schema import TableSet, table_sets
 from rocprof_pipeline.readers.formats.rocpd.traces import Traces
 from rocprof_pipeline.readers.records import Format, Item, Process, Section
-from rocprof_pipeline.readers.sdk.rows import agents, not_read, prefix_of
+from rocprof_pipeline.readers.sdk.rows import agents, identified, not_read, prefix_of
 from rocprof_pipeline.readers.sdk.samples import sample_section
 from rocprof_pipeline.tables.diagnostics import Diagnostic, tallied
 from rocprof_pipeline.tables.errors import SourceError
@@ -32,7 +32,7 @@ _STATED = ("pid", "host", "command", "start_ns", "end_ns")
 # Any other table that has rows holds records that are not read.
 _KNOWN_TABLES = re.compile(
     "info_.*|metadata|string|track|event|arg|pmc_event|region|sample|kernel_dispatch"
-    "|memory_copy|memory_allocate"
+    "|memory_copy|memory_allocate|gpu_pc_sample|blob_event|disassembly_data"
 )
 Part = Callable[[Connection], Iterator[Item]]
 
@@ -100,7 +100,7 @@ def _processes_in(tables: TableSet, connection: Connection) -> Iterator[Process]
         asked = renames_kernels(row["options"], row["environment"])
         renames = asked and tables.has("kernel_dispatch", "region_name_id")
         traces = Traces(tables, row["id"] if listed.height > 1 else None, renames)
-        described = _agents(traces, connection)
+        described, handles = _agents(traces, connection)
         counters = Counters(traces, described, connection)
         stated: dict[str, Any] = {name: row[name] or None for name in _STATED}
         if not stated["start_ns"]:  # rocprofiler-systems states none.
@@ -110,7 +110,12 @@ def _processes_in(tables: TableSet, connection: Connection) -> Iterator[Process]
             files=database.files,
             format=_NAME,
             prefix=prefix_of(database.file),
-            sections=_sections(traces, counters, described),
+            sections=[
+                *_sections(traces, counters, described),
+                *sampled.sample_sections(traces, connection),
+            ],
+            handles=handles,
+            sampled=sampled.detail(traces, connection),
             agents=described,
             diagnostics=tallied(connection.diagnostics),
             counted=counters.counted,
@@ -134,12 +139,6 @@ def _not_read(traces: Traces, connection: Connection) -> Iterator[Diagnostic]:
     tables, sought = traces.tables, {}
     for table in filterfalse(_KNOWN_TABLES.fullmatch, tables.stored):
         sought[f"FROM {tables[table]} LIMIT 1"] = "'" + table.replace("'", "''") + "'"
-    if tables.has("pmc_event", "sample_id"):
-        # Streamed readings bear their dispatch's event. Only driver events are written later.
-        last = f"SELECT sample_id, event_id FROM {tables['pmc_event']} ORDER BY rowid DESC LIMIT -1"
-        launched = f"NOT EXISTS ({other_events(tables)} AND e.id = p.event_id)"
-        rest = f"FROM ({last}) p WHERE {launched} LIMIT 1"
-        sought[rest] = "iif(p.sample_id IS NULL, '', 'spm')"
     kinds: list[str] = []
     with suppress(SourceError):  # Damage is reported where it costs something.
         kinds.extend(traces.categories(connection)["kind"])
@@ -161,7 +160,8 @@ def _listed_processes(tables: TableSet, connection: Connection) -> pl.DataFrame:
     return connection.whole(columns, tables[table], joins=joins)
 
 
-def _agents(traces: Traces, connection: Connection) -> pl.DataFrame:
+def _agents(traces: Traces, connection: Connection) -> tuple[pl.DataFrame, dict[int, int | None]]:
+    """With the ID that the database gives each of the SDK's handles."""
     tables, table = traces.tables, "info_agent"
     places = {
         "agent_id": "id",
@@ -175,8 +175,9 @@ def _agents(traces: Traces, connection: Connection) -> pl.DataFrame:
     where = f"{traces.own()} AND t.type IS NOT 'NIC'"
     listed = connection.whole(columns, tables[table], where=where)
     rows = listed.drop_nulls("agent_id").drop("rowid").iter_rows(named=True)
-    stated = ((row.pop("agent_id"), members(row.pop("extdata")), row) for row in rows)
-    return agents((agent_id, row | more) for agent_id, more, row in stated)
+    stated = [(row.pop("agent_id"), members(row.pop("extdata")), row) for row in rows]
+    handles = {handle: agent_id for agent_id, more, _ in stated for handle, _ in identified([more])}
+    return agents((agent_id, row | more) for agent_id, more, row in stated), handles
 
 
 def _sections(traces: Traces, counters: Counters, described: pl.DataFrame) -> list[Section]:
@@ -195,6 +196,7 @@ def _sections(traces: Traces, counters: Counters, described: pl.DataFrame) -> li
         section(partial(system.allocations, traces), "allocations"),
         section(partial(system.driver_events, traces, described), "driver_events"),
         section(partial(system.device_readings, traces), "device_readings"),
+        section(partial(sampled.streamed, traces), "streamed_samples"),
         section(partial(_not_read, traces)),
     ]
     if counters.replayed:

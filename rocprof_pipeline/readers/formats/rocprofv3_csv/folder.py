@@ -9,7 +9,7 @@ from contextlib import suppress
 import polars as pl
 
 from rocprof_pipeline.readers.files import SourceFile
-from rocprof_pipeline.readers.formats.rocprofv3_csv import traces
+from rocprof_pipeline.readers.formats.rocprofv3_csv import sampled, traces
 from rocprof_pipeline.readers.formats.rocprofv3_csv.agents import Labels, read_agents
 from rocprof_pipeline.readers.formats.rocprofv3_csv.counters import counter_section
 from rocprof_pipeline.readers.formats.rocprofv3_csv.kinds import (
@@ -20,11 +20,13 @@ from rocprof_pipeline.readers.formats.rocprofv3_csv.kinds import (
     COUNTERS,
     INTERVAL,
     KERNELS,
+    PC_SAMPLES,
     STATISTICS,
+    STREAMING,
     Kind,
     Part,
 )
-from rocprof_pipeline.readers.records import Process
+from rocprof_pipeline.readers.records import Process, Sampled
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import SourceError
 
@@ -52,7 +54,12 @@ def processes(files: list[SourceFile]) -> Iterator[Process | Diagnostic]:
     for file in sorted(files, key=lambda file: file.path):
         prefix = _SUFFIX.sub("", _EXTENSION.sub("", file.basename), count=1)
         try:
-            groups[prefix].append(_usable(file))
+            part = _usable(file)
+            # A run samples in one way, so a second such file is of another.
+            again = part.kind is PC_SAMPLES and any(
+                its.kind is PC_SAMPLES for its in groups[prefix]
+            )
+            groups[_EXTENSION.sub("", file.basename) if again else prefix].append(part)
         except SourceError as error:
             diagnostics[prefix].append(Diagnostic("unreadable_file", file.name, error.cause))
     _join_renamed(groups)
@@ -239,14 +246,17 @@ def process_of(parts: list[Part], prefix: str) -> Process:
     def of(*kinds: Kind) -> list[Part]:
         return [part for kind in kinds for part in parts if part.kind is kind]
 
-    files = [part.file for part in of(COUNTERS, KERNELS, CALLS, COPIES, ALLOCATIONS, AGENTS)]
+    files = [
+        part.file
+        for part in of(COUNTERS, KERNELS, CALLS, COPIES, ALLOCATIONS, STREAMING, PC_SAMPLES, AGENTS)
+    ]
     process = Process(files, NAME, prefix, pid=_pid(parts, prefix))
     if of(COUNTERS, KERNELS, CALLS, COPIES):
         process.not_in_id = [part.file for part in of(ALLOCATIONS)]
     process.guid = min((str(guid).strip().lower() for guid in seen(parts, "Guid")), default=None)
     for part in of(AGENTS):
         process.agents, process.diagnostics = read_agents(part.table, part.own)
-    labels = Labels(process.agents, of(COUNTERS, KERNELS, COPIES))
+    labels = Labels(process.agents, of(COUNTERS, KERNELS, STREAMING, COPIES))
     process.diagnostics += [*_missing_columns(parts, process.agents), *labels.diagnostics()]
     process.agents = pl.concat([process.agents, labels.unsettled])
     # The trace comes first: its sizes are exact, where the counter file's product may overflow.
@@ -256,13 +266,22 @@ def process_of(parts: list[Part], prefix: str) -> Process:
         *(traces.call_section(part) for part in of(CALLS)),
         *(traces.copy_section(part, labels) for part in of(COPIES)),
         *(traces.allocation_section(part, labels) for part in of(ALLOCATIONS)),
+        *(sampled.streamed_section(part, labels) for part in of(STREAMING)),
     ]
+    for part in of(PC_SAMPLES):
+        process.sampled = Sampled.NONE if part.ends.is_empty() else Sampled.TEXT
+        process.sections += sampled.pc_sections(part, with_dispatches=not of(COUNTERS, KERNELS))
     for part in of(COUNTERS):
         process.counted = not part.ends.is_empty()
         if not part.table.has("Kernel_Id") and not part.table.has("Start_Timestamp"):
             message = "it has the layout of ROCm 6.2, which cut the fraction off every value"
             process.diagnostics.append(Diagnostic("fractions_cut", part.file.name, message))
-    times = [int(time) for column in INTERVAL for time in seen(parts, column) if time]
+    times = [
+        int(time)
+        for column in (*INTERVAL, "Sample_Timestamp")
+        for time in seen(parts, column)
+        if time
+    ]
     process.start_ns, process.end_ns = min(times, default=None), max(times, default=None)
     return process
 

@@ -42,7 +42,27 @@ def _columns(
 _DISPATCH = """Dispatch_Id Correlation_Id Queue_Id Thread_Id Kernel_Id LDS_Block_Size Scratch_Size
     VGPR_Count Accum_VGPR_Count SGPR_Count"""
 
-STREAMING = Kind("streaming counter samples", (("Agent_Id", "Counter_Value", "Timestamp"),))
+_STREAMED = _columns(
+    f"{_DISPATCH} Process_Id Grid_Size Workgroup_Size Timestamp",
+    "Agent_Id Kernel_Name Counter_Name",
+    "Dispatch_Id Counter_Name Counter_Value Timestamp",
+    "Kernel_Name",
+)
+STREAMING = Kind(
+    "streaming counter samples",
+    (("Agent_Id", "Counter_Value", "Timestamp"),),
+    replace(_STREAMED, types={**_STREAMED.types, "Counter_Value": pl.Float64()}),
+)
+PC_SAMPLES = Kind(
+    "PC samples",
+    (("Sample_Timestamp", "Exec_Mask"), ("Instruction", "Instruction_Comment")),
+    _columns(
+        "Sample_Timestamp Dispatch_Id Correlation_Id Wave_Issued_Instruction Wave_Count",
+        "Exec_Mask Instruction Instruction_Comment Instruction_Type Stall_Reason",
+        "Dispatch_Id",
+        "Instruction_Comment",
+    ),
+)
 COUNTERS = Kind(
     "counters",
     (("Agent_Id", "Counter_Name"), ("Agent_Id", "Counter_Value"), ("Process_Id", "Counter_Value")),
@@ -105,7 +125,7 @@ STATISTICS = Kind("statistics", (("Name", "Calls", "TotalDurationNs", "MinNs", "
 
 _KINDS = (
     *(STREAMING, COUNTERS, KERNELS, CALLS, COPIES, AGENTS, STATISTICS, ALLOCATIONS),
-    Kind("PC samples", (("Sample_Timestamp", "Exec_Mask"),)),
+    PC_SAMPLES,
     Kind("graph launches", (("Graph_Exec_Id", "Kernel_Dispatch_Count"),)),
     Kind("other runtime events", (("Kind", "Correlation_Id", *INTERVAL), ("Kind", "Operation"))),
 )

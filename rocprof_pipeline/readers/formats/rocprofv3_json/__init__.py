@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from rocprof_pipeline.readers.files import SourceFile
-from rocprof_pipeline.readers.formats.rocprofv3_json import counters, structures, traces
+from rocprof_pipeline.readers.formats.rocprofv3_json import counters, sampled, structures, traces
 from rocprof_pipeline.readers.formats.rocprofv3_json.decoding import (
     COUNTER_RECORDS,
     TOOL,
@@ -18,7 +18,7 @@ from rocprof_pipeline.readers.formats.rocprofv3_json.decoding import (
 )
 from rocprof_pipeline.readers.large_json import read
 from rocprof_pipeline.readers.records import Format, Item, Process, Section
-from rocprof_pipeline.readers.sdk.rows import agents, not_read, prefix_of, whole_number
+from rocprof_pipeline.readers.sdk.rows import agents, identified, not_read, prefix_of
 from rocprof_pipeline.readers.sdk.samples import sample_section
 from rocprof_pipeline.tables.diagnostics import Diagnostic, tallied
 from rocprof_pipeline.tables.errors import SourceError
@@ -75,10 +75,13 @@ class _Document:
     def _process(self, number: int) -> Process:
         decoder = Decoder(self._outline, number)
         about = next(iter(decoder.all("metadata", structures.Metadata)), structures.Metadata())
-        described = agents(_identified(decoder.all("agents", dict[str, Any])))
+        described = agents(identified(decoder.all("agents", dict[str, Any])))
         first = next(decoder.pieces(COUNTER_RECORDS), None)
         counted = first is not None and b"{" in self._outline.text(first)
         command = about.command if isinstance(about.command, str) else " ".join(about.command)
+        life = about.init_time or None, about.fini_time or None
+        if not about.init_time and self._walked:  # Someone has cut the metadata out.
+            life = traces.life(decoder.quiet())
         return Process(
             files=[self._file],
             format=_NAME,
@@ -90,11 +93,13 @@ class _Document:
             ),
             counted=counted,
             bare_values=True,
+            sampled=sampled.detail(decoder),
+            handles={handle: handle for handle in described["agent_id"]},
             pid=about.pid,
             host=about.node.hostname or None,
             command=command or None,
-            start_ns=about.init_time or None,
-            end_ns=about.fini_time or None,
+            start_ns=life[0],
+            end_ns=life[1],
         )
 
     def _sections(self, number: int, described: pl.DataFrame, counted: bool) -> list[Section]:
@@ -112,6 +117,7 @@ class _Document:
         if counted:
             sections.append(section(counters.dispatches, "dispatches"))
             sections.append(sample_section(partial(self._samples, number, described)))
+        sections += sampled.sections(Decoder(self._outline, number))
         if not self._walked:
             # Whatever is asked for, the user must hear of damage that the glance did not reach.
             every = frozenset().union(*(one.gives for one in sections))
@@ -142,13 +148,6 @@ class _Document:
             if name.startswith(_RECORDS) and b"{" in self._outline.text(lists[name])
         )
         yield from not_read(self._file.name, (name.partition("/")[2] for name in filled))
-
-
-def _identified(listed: list[dict[str, Any]]) -> Iterator[tuple[int, dict[str, Any]]]:
-    for agent in listed:
-        match agent:
-            case {"id": {"handle": stated}} if (handle := whole_number(stated)) is not None:
-                yield handle, agent
 
 
 FORMAT = Format(_NAME, recognise, processes, precedence=30)

@@ -82,6 +82,7 @@ class Symbol(Structure, frozen=True):
     kernel_id: Number
     kernel_name: str
     formatted_kernel_name: str | None = None
+    code_object_id: int | None = None
     arch_vgpr_count: int | None = None
     accum_vgpr_count: int | None = None
     sgpr_count: int | None = None

@@ -31,9 +31,9 @@ _DISPATCH_INFO = {
     **rows.SEGMENTS,
     **{f"{of}_{axis}": f"{of}_size.{axis}" for of in ("grid", "workgroup") for axis in "xyz"},
 }
-_DISPATCH = {**_TRACED, **{name: f"dispatch_info.{path}" for name, path in _DISPATCH_INFO.items()}}
+DISPATCH = {**_TRACED, **{name: f"dispatch_info.{path}" for name, path in _DISPATCH_INFO.items()}}
 _COUNTED = {
-    **{name: f"dispatch_data.{path}" for name, path in _DISPATCH.items()},
+    **{name: f"dispatch_data.{path}" for name, path in DISPATCH.items()},
     "thread_id": "thread_id",
     "stream_id": "stream_id.handle",
     "replay_pass": "replay_pass",
@@ -62,6 +62,11 @@ def dispatches(decoder: Decoder) -> Iterator[Item]:
     return map(rows.dispatch_rows, _traced(decoder))
 
 
+def life(decoder: Decoder) -> tuple[int | None, int | None]:
+    timed = pl.concat(_traced(decoder)).filter(pl.col("start_ns") > 0)
+    return timed.select(pl.min("start_ns"), pl.max("end_ns")).row(0)
+
+
 def counted(decoder: Decoder) -> Iterator[pl.DataFrame]:
     """The dispatches of the counter records, with where their samples lie."""
     batches = _executions(decoder, COUNTER_RECORDS, structures.Counted, _COUNTED, "dispatch_data.")
@@ -71,7 +76,7 @@ def counted(decoder: Decoder) -> Iterator[pl.DataFrame]:
 
 
 def _traced(decoder: Decoder) -> Iterator[pl.DataFrame]:
-    return _executions(decoder, "buffer_records/kernel_dispatch", structures.Dispatch, _DISPATCH)
+    return _executions(decoder, "buffer_records/kernel_dispatch", structures.Dispatch, DISPATCH)
 
 
 def _executions(

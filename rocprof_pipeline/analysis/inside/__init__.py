@@ -1,0 +1,1 @@
+"""Inside a kernel: what thread traces and PC samples say of its instructions."""
