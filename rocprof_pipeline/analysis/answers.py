@@ -1,11 +1,14 @@
 """What all analyses share: which rows count, what a missing trace means, and the summary."""
 
+import importlib
+import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import polars as pl
 
+from rocprof_pipeline import analysis
 from rocprof_pipeline.query.lazy import Request, lazy_frame
 from rocprof_pipeline.query.selection import Selection
 from rocprof_pipeline.tables.declarations import TABLES
@@ -41,6 +44,12 @@ class Compared:
 
     title: str
     frame: Callable[[Selection, Selection], pl.LazyFrame | None]
+
+
+def declared(kind: Literal["SUMMARY", "COMPARISON"]) -> Iterator[Any]:
+    """The tables that the modules of this package list under that name."""
+    for found in pkgutil.iter_modules(analysis.__path__):
+        yield from getattr(importlib.import_module(f"{analysis.__name__}.{found.name}"), kind, ())
 
 
 def timed(events: pl.LazyFrame) -> pl.LazyFrame:

@@ -396,7 +396,8 @@ class Profile:
         return write(self._selection, destination, tags, metrics)
 
     def write_report(self, path: str | os.PathLike[str], *, peaks: Peaks = None) -> None:
-        """Write the summary, the verdicts and the charts as one HTML file that needs no network.
+        """Write the findings, a page for each kernel and a timeline as one HTML file that needs no
+        network. Of two captures, it begins with what changed from the first to the second.
 
         >>> import tempfile, rocprof_pipeline as rp
         >>> with tempfile.TemporaryDirectory() as folder:

@@ -41,6 +41,34 @@ def cut(text: pl.Expr, length: int = _BRIEF) -> pl.Expr:
     return pl.when(text.str.len_chars() > length).then(shortened).otherwise(text)
 
 
+class Labels:
+    """One label for each of these kernels, the same in every table."""
+
+    def __init__(self, kernels: pl.LazyFrame) -> None:
+        self._kernels = kernels
+
+    @cached_property
+    def _labels(self) -> dict[str, str]:
+        return labels(self._kernels.select("kernel_name").drop_nulls().collect().to_series())
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """The full name of each label."""
+        return {label: name for name, label in self._labels.items()}
+
+    def label(self, name: str | None) -> str:
+        return "(none)" if name is None else self._labels.get(name) or _cut(name, LABEL_LENGTH)
+
+    def of(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """With a column `kernel` of labels in place of `kernel_name`, if it has that."""
+        if "kernel_name" not in frame.columns:
+            return frame
+        shown = pl.Series(
+            [name and self.label(name) for name in frame["kernel_name"]], dtype=pl.String
+        )
+        return frame.with_columns(kernel_name=shown).rename({"kernel_name": "kernel"})
+
+
 def labelled(frame: pl.DataFrame, column: str, kernels: pl.LazyFrame | None = None) -> pl.DataFrame:
     """Adds a `label` for the names in `column`. A kernel is told from all `kernels`, so that it
     has one label in every table and chart."""

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from html import escape
 from pathlib import Path
@@ -13,91 +13,114 @@ import polars as pl
 
 from rocprof_pipeline.analysis import ranges
 from rocprof_pipeline.analysis.answers import each_capture, has_times
-from rocprof_pipeline.analysis.bottlenecks import GpuKind, Peaks, judged
+from rocprof_pipeline.analysis.bottlenecks import Peaks
 from rocprof_pipeline.analysis.peaks import checked
-from rocprof_pipeline.analysis.verdicts import UNEVEN, UNITS
+from rocprof_pipeline.analysis.verdicts import UNDETERMINED, UNEVEN
 from rocprof_pipeline.query.selection import Selection
 from rocprof_pipeline.readers.scratch import written
-from rocprof_pipeline.report.labels import cut, labelled
-from rocprof_pipeline.report.plots import Plots, roofline_of
-from rocprof_pipeline.report.sections import Section, ranking
-from rocprof_pipeline.report.summary import MOST_CAPTURES_IN_DETAIL, of_analyses, summary
+from rocprof_pipeline.report.comparison import Comparison
+from rocprof_pipeline.report.kernel_page import kernel_html
+from rocprof_pipeline.report.labels import cut
+from rocprof_pipeline.report.overview import Overview
+from rocprof_pipeline.report.sections import MOST_TABLE_BYTES, Section, ranking
+from rocprof_pipeline.report.summary import MOST_CAPTURES_IN_DETAIL, details, kernel_table, summary
+from rocprof_pipeline.report.timeline import packed_timeline
 from rocprof_pipeline.tables.errors import ProfilerError
 from rocprof_pipeline.tables.extras import optional
 
-TOP = 15
-
-_TOO_MANY = f"For verdicts and timelines, report on at most {MOST_CAPTURES_IN_DETAIL} captures."
-_FIGURES = {
-    "GFLOP/s": "flop_rate",
-    "LDS GB/s": "lds_bandwidth",
-    "L1 GB/s": "l1_bandwidth",
-    "L2 GB/s": "l2_bandwidth",
-    "beyond L2 GB/s": "beyond_l2_bandwidth",
-    "L1 hit_percent": "l1_hit_percent",
-    "L2 hit_percent": "l2_hit_percent",
-    "occupancy_percent": "occupancy_percent",
-    "occupancy limiter": "occupancy_limiter",
-}
+MOST_ROWS, MOST_KERNEL_PAGES = 1000, 60
+# With the charts' library, the tables and the kernels' pages, a report stays under 5 MB.
+_TIMELINE_BYTES = 2_400_000
+_DRAWN_KERNELS = 10
+_TOO_MANY = f"For findings and timelines, report on at most {MOST_CAPTURES_IN_DETAIL} captures."
+_CHART = "<figure data-chart="
 
 
 def write_report(selection: Selection, path: str | os.PathLike[str], peaks: Peaks) -> None:
     given, captures = checked(peaks), list(selection.parts())
-    after: dict[str, list[Any]] = {
-        "Kernels": [Plots(selection).kernels()] if has_times(selection, "dispatches") else [],
-        "Ranges": list(_ranges(selection)),
-    }
-    if len(captures) == 1:
-        after["Kernels"] += _verdicts(captures[0], given)
-        after["GPUs"] = _timeline(captures[0])
-        title, details = captures[0].captures[0].name, []
-    else:
-        title, details = f"{len(captures):,} captures", list(_one_by_one(captures, given))
+    if 0 < len(captures) <= MOST_CAPTURES_IN_DETAIL:
+        write_runs(captures, path, given)
+        return
+    sections = [
+        Section("Each capture", notes=[_TOO_MANY] * bool(captures)),
+        *summary(selection, MOST_ROWS),
+    ]
+    _write(path, page(f"{len(captures):,} captures", _tables(sections)))
+
+
+def write_runs(
+    captures: Sequence[Selection], path: str | os.PathLike[str], peaks: Mapping[str, float]
+) -> None:
+    """Each has its own part, since peaks and clocks differ. Two are compared first."""
+    names, parts = [each.captures[0].name for each in captures], []
+    title = names[0] if len(names) == 1 else f"{len(names)} captures"
+    kinds = [f"Capture {number}" for number in range(1, len(names) + 1)]
+    if len(captures) == 2 and all(has_times(each, "dispatches") for each in captures):
+        title, kinds = f"From {names[0]} to {names[1]}", ["Before", "After"]
+        parts += _tables(
+            Comparison(captures[0], captures[1], {}, ["kernel_name"]).sections(MOST_ROWS)
+        )
+    for number, capture in enumerate(captures):
+        parts += [f"<h2>{escape(f'{kinds[number]}: {names[number]}')}</h2>"] * (len(captures) > 1)
+        parts += _of_capture(Overview(capture, peaks), f"kernel-{number}", len(captures))
+    _write(path, page(title, parts))
+
+
+def comparison_page(comparison: Comparison) -> str:
+    before, after = (run.captures[0].name if run.captures else "" for run in comparison.runs)
+    return page(f"From {before} to {after}", _tables(comparison.sections(MOST_ROWS)))
+
+
+def _of_capture(overview: Overview, prefix: str, sharing: int) -> Iterator[str]:
+    """`sharing` captures divide the page's size between them."""
+    capture, paged = overview.capture, overview.kernels[: MOST_KERNEL_PAGES // sharing]
+    places = [f"{prefix}-{number}" for number in range(len(paged))]
+    labels = [overview.labels.label(kernel["kernel_name"]) for kernel in paged]
+    anchors = dict(zip(labels[::-1], places[::-1], strict=True))
+    first = [
+        overview.answer(),
+        overview.findings(MOST_ROWS),
+        kernel_table(capture, MOST_ROWS, overview),
+    ]
+    yield from _tables(first, anchors, sharing / 2)
+    if timeline := packed_timeline(capture, overview.labels, _TIMELINE_BYTES // sharing):
+        # In an attribute, names need no escaping but that of the rest of the page.
+        data = timeline.pop("data")
+        about = escape(json.dumps(timeline))
+        yield f'<h3>Timeline</h3><div class="timeline" data-about="{about}" data-events="{data}"></div>'
+    yield from _charts(overview)
     # Last, so that its diagnostics include those of the queries above.
-    sections = summary(selection, TOP)
-    parts = [part for name, each in sections.items() for part in (each, *after.get(name, ()))]
-    text = _page(title, [*parts, *details])
-    with written(path) as file:
-        file.write(text.encode())
+    yield from _tables([*_ranges(capture), *details(capture, MOST_ROWS)], anchors, sharing * 2)
+    yield from (kernel_html(overview, *its) for its in zip(paged, places, strict=True))
 
 
-def _one_by_one(captures: list[Selection], given: Mapping[str, float]) -> Iterator[Any]:
-    """What cannot be pooled, since peaks and clocks differ from capture to capture."""
-    if len(captures) > MOST_CAPTURES_IN_DETAIL:
-        yield Section("Each capture", notes=[_TOO_MANY])
-        return
-    for number, capture in enumerate(captures, 1):
-        yield f"Capture {number}: {capture.captures[0].name}"
-        yield from (*_verdicts(capture, given), *of_analyses(capture, TOP), *_timeline(capture))
+def _tables(
+    sections: Iterable[Section], anchors: Mapping[str, str] | None = None, sharing: float = 1
+) -> list[str]:
+    most = int(MOST_TABLE_BYTES / sharing)
+    return [section.within(most).html(anchors) for section in sections if section]
 
 
-def _timeline(capture: Selection) -> list[Any]:
-    return [Plots(capture).timeline()] if has_times(capture, "dispatches") else []
+def _charts(overview: Overview) -> Iterator[str]:
+    for gpus in overview.advice.gpus:
+        if (gpus.frame["verdict"] == UNDETERMINED).all() and not gpus.frame["flop_rate"].count():
+            continue
+        from rocprof_pipeline.report.plots import Plots, roofline_of
+
+        with suppress(ProfilerError):  # No kernel has FLOPs.
+            yield _chart(
+                roofline_of(gpus.capture, gpus.frame, gpus.kind.peaks, "all", _DRAWN_KERNELS)
+            )
+        uneven = gpus.frame.head(_DRAWN_KERNELS).filter(pl.col("l2_channel_imbalance") >= UNEVEN)
+        for name in uneven["kernel_name"].head(1):
+            own = gpus.capture.filtered([pl.col("kernel_name").eq_missing(name)])
+            with suppress(ProfilerError):  # The imbalance is of other counters.
+                chart = _chart(Plots(own).heatmap("TCC_HIT+TCC_MISS"))
+                yield f"<h3>L2 requests of {escape(overview.labels.label(name))}</h3>{chart}"
 
 
-def _verdicts(capture: Selection, given: Mapping[str, float]) -> Iterator[Any]:
-    for frame, kind in judged(capture, ["kernel_name"], given):
-        yield from _verdicts_on(capture, frame, kind)
-
-
-def _verdicts_on(selection: Selection, frame: pl.DataFrame, kind: GpuKind) -> Iterator[Any]:
-    kernels = labelled(frame, "kernel_name", selection.table("kernels")).with_columns(
-        kernel="label"
-    )
-    requests = kernels["request"].drop_nulls()[:1]
-    notes = [f"To collect what is missing, pass rocprofv3 -i a file with:\n{r}" for r in requests]
-    if not any(kernels[unit.load].count() for unit in UNITS):
-        yield Section("Bottlenecks", notes=["The counters allow no verdict.", *notes])
-        return
-    yield ranking("Bottlenecks", kernels.select("kernel", "verdict", "evidence"), TOP, notes)
-    yield ranking("Rates and occupancy", kernels.select("kernel", **_FIGURES), TOP)
-    with suppress(ProfilerError):  # No kernel has FLOPs.
-        yield roofline_of(selection, frame, kind.peaks, "beyond_l2", TOP)
-    uneven = kernels.head(TOP).filter(pl.col("l2_channel_imbalance") >= UNEVEN)
-    for name, label in uneven.select("kernel_name", "label").head(1).iter_rows():
-        own = pl.col("kernel_name").eq_missing(name) & pl.col("agent_id").is_in(kind.agent_ids)
-        yield Section(f"L2 requests of {label}")
-        yield Plots(selection.filtered([own])).heatmap("TCC_HIT+TCC_MISS")
+def _chart(chart: Any) -> str:
+    return f'{_CHART}"{escape(json.dumps(chart.to_dict()))}"></figure>'
 
 
 def _ranges(selection: Selection) -> Iterator[Section]:
@@ -109,23 +132,20 @@ def _ranges(selection: Selection) -> Iterator[Section]:
             .sort("kernel_ns", "path", descending=[True, False])
         )
         table = totals.with_columns(cut(pl.col("path"), 100)).collect()
-        yield ranking("Kernels by the range that launched them", table, TOP)
+        yield ranking("Kernels by the range that launched them", table, MOST_ROWS)
 
 
-def _page(title: str, parts: Iterable[str | Section | Any]) -> str:
-    """`parts` are headings, sections and Altair charts."""
-    template = Template(Path(__file__).with_suffix(".html").read_text(encoding="utf-8"))
-    return template.substitute(
-        title=escape(title),
-        body="\n".join(map(_html, parts)),
-        vega=optional("vl_convert").javascript_bundle(),
+def page(title: str, parts: Iterable[str]) -> str:
+    def text(suffix: str) -> str:
+        return Path(__file__).with_suffix(suffix).read_text(encoding="utf-8")
+
+    body = "\n".join(parts)
+    vega = optional("vl_convert").javascript_bundle() if _CHART in body else ""
+    return Template(text(".html")).substitute(
+        title=escape(title), body=body, vega=vega, script=text(".js")
     )
 
 
-def _html(part: str | Section | Any) -> str:
-    if isinstance(part, str):
-        return f"<h2>{escape(part)}</h2>"
-    if isinstance(part, Section):
-        return part.html()
-    # In an attribute, names need no escaping but that of the rest of the page.
-    return f'<figure data-chart="{escape(json.dumps(part.to_dict()))}"></figure>'
+def _write(path: str | os.PathLike[str], text: str) -> None:
+    with written(path) as file:
+        file.write(text.encode())

@@ -118,19 +118,22 @@ class Plots:
     def roofline(
         self,
         *,
-        level: Literal["l1", "l2", "beyond_l2"] = "beyond_l2",
+        level: Literal["lds", "l1", "l2", "beyond_l2", "all"] = "beyond_l2",
         peaks: Mapping[str, float] | None = None,
         top: int = 10,
     ) -> "alt.LayerChart":
-        """Each kernel's FLOP rate against its FLOPs per byte at one `level`, under the peaks.
+        """Each kernel's FLOP rate against its FLOPs per byte at a `level`, under the peaks.
 
         >>> import rocprof_pipeline as rp
         >>> rp.simulate().plot.roofline(level="l2").title.text
         'Roofline'
         """
-        if level not in roofline.LEVEL_NAMES:
-            raise ProfilerError(f"level is one of {', '.join(roofline.LEVEL_NAMES)}: {level!r}.")
-        selection, intensity = self._one_capture(), f"{level}_intensity"
+        if level not in (levels := [*roofline.LEVEL_NAMES, "all"]):
+            raise ProfilerError(f"level is one of {', '.join(levels)}: {level!r}.")
+        selection = self._one_capture()
+        intensity = {"all": "flop_rate", "lds": "flops/lds_bytes_moved"}.get(
+            level, f"{level}_intensity"
+        )
         self._require_times()
         metrics(selection, [intensity], {}).head(
             1
@@ -184,7 +187,9 @@ def roofline_of(
     capture: Selection, figures: pl.DataFrame, peaks: Mapping[str, Peak], level: str, top: int
 ) -> "alt.LayerChart":
     kernels = labelled(figures, "kernel_name", capture.table("kernels"))
-    drawable = kernels.filter(pl.col(f"{level}_intensity") > 0, pl.col("flop_rate") > 0)
+    drawable = kernels.join(
+        roofline.points_of(kernels, level), "label", "semi", maintain_order="left"
+    )
     if drawable.is_empty():
         raise ProfilerError("No kernel did floating-point work, so none has a place on a roofline.")
     values = {name: peak.value for name, peak in peaks.items()}

@@ -9,30 +9,48 @@ from rocprof_pipeline.analysis.peaks import OPERATIONS
 from rocprof_pipeline.analysis.verdicts import RATES
 from rocprof_pipeline.report.charts import GREY, WIDTH, alt, full_name, layered
 
-LEVEL_NAMES = {"l1": "L1", "l2": "L2", "beyond_l2": "beyond L2"}
+LEVEL_NAMES = {"lds": "LDS", "l1": "L1", "l2": "L2", "beyond_l2": "beyond L2"}
 _LEGEND = alt.Legend(title=None, labelLimit=320, orient="bottom", columns=3)
 
 
-def roofline(kernels: pl.DataFrame, peaks: Mapping[str, float], level: str) -> "alt.LayerChart":
-    """`kernels` are labelled rows of `bottlenecks`, all with a positive intensity at `level`."""
-    points = kernels.select(
-        "label",
-        full_name("kernel_name"),
-        x=f"{level}_intensity",
-        y="flop_rate",
-        limit="limit: " + pl.col("verdict"),
+def points_of(kernels: pl.DataFrame, level: str) -> pl.DataFrame:
+    """Of labelled rows of `bottlenecks`: a point for each kernel, at one level or at "all"."""
+    rate = pl.col("flop_rate")
+    points = (
+        kernels.select(
+            "label",
+            full_name("kernel_name"),
+            level=pl.lit(name),
+            x=rate / pl.col("lds_bandwidth") if each == "lds" else pl.col(f"{each}_intensity"),
+            y=rate,
+            limit="limit: " + pl.col("verdict"),
+        )
+        for each, name in LEVEL_NAMES.items()
+        if level in (each, "all")
     )
+    return pl.concat(points).filter(pl.col("x").is_finite(), pl.col("x") > 0, pl.col("y") > 0)
+
+
+def roofline(kernels: pl.DataFrame, peaks: Mapping[str, float], level: str) -> "alt.LayerChart":
+    """`kernels` are labelled rows of `bottlenecks`, of which some have a point at `level`."""
+    points = points_of(kernels, level)
     ceilings = {name: peaks[name] for name in _main_types(kernels) if name in peaks}
-    bandwidth = peaks.get(level)
-    ridges = [peak / bandwidth for peak in ceilings.values()] if bandwidth else []
-    left, right = min(*points["x"], *ridges, 1) / 3, max(*points["x"], *ridges, 1) * 4
+    slopes = {
+        name: peaks[each]
+        for each, name in LEVEL_NAMES.items()
+        if each in peaks and name in points["level"]
+    }
+    ridges = [peak / slope for peak in ceilings.values() for slope in slopes.values()]
+    left, right = min(*points["x"], *ridges, 1) / 10, max(*points["x"], *ridges, 1) * 4
     top = max([*points["y"], *ceilings.values()])
-    bottom = min([*points["y"], left * bandwidth if bandwidth else top])
+    bottom = min([*points["y"], *(left * slope for slope in slopes.values())])
     x = alt.X(
-        "x:Q", title=f"FLOP per byte, {LEVEL_NAMES[level]}", **_logarithmic(left, right, "~g")
+        "x:Q",
+        title=f"FLOP per byte, {LEVEL_NAMES.get(level, 'at each level')}",
+        **_logarithmic(left, right, "~g"),
     )
     y = alt.Y("y:Q", title="GFLOP/s", **_logarithmic(bottom / 2, top * 3, "~s"))
-    roofs = alt.Chart(_roofs(ceilings, bandwidth, left, right, top)).encode(x, y)
+    roofs = alt.Chart(_roofs(ceilings, slopes, left, right, top)).encode(x, y)
     names = roofs.encode(x="text_x:Q", y="text_y:Q", text="text:N")
     is_ceiling = alt.datum.y == alt.datum.y2
     dots = alt.Chart(points).encode(x, y)
@@ -40,17 +58,24 @@ def roofline(kernels: pl.DataFrame, peaks: Mapping[str, float], level: str) -> "
         roofs.mark_rule(color=GREY, strokeWidth=2).encode(x2="x2:Q", y2="y2:Q"),
         # The names of ceilings stand in the margin, since kernels crowd just below them.
         names.transform_filter(is_ceiling).mark_text(align="left", dx=6, color="#444"),
-        names.transform_filter(~is_ceiling).mark_text(align="right", dx=-6, dy=-9, color="#444"),
-        dots.mark_circle(size=140, opacity=1).encode(
+        names.transform_filter(~is_ceiling).mark_text(align="left", dx=4, dy=8, color="#444"),
+        dots.mark_point(size=120, filled=True, opacity=1).encode(
+            alt.Shape(
+                "level:N", sort=None, legend=alt.Legend(title=None) if level == "all" else None
+            ),
             alt.Color("label:N", sort=None, legend=_LEGEND),
             tooltip=[
                 "name:N",
+                "level:N",
                 "limit:N",
                 alt.Tooltip("x:Q", title="FLOP/byte"),
                 alt.Tooltip("y:Q", title="GFLOP/s"),
             ],
         ),
-        dots.mark_text(align="left", dx=9, dy=9, fontSize=10).encode(text="limit:N"),
+        alt.Chart(points.sort("x").unique("label", keep="last", maintain_order=True))
+        .encode(x, y)
+        .mark_text(align="left", dx=9, dy=9, fontSize=10)
+        .encode(text="limit:N"),
     ).properties(width=WIDTH, height=360)
 
 
@@ -69,20 +94,24 @@ def _main_types(kernels: pl.DataFrame) -> list[str]:
 
 
 def _roofs(
-    ceilings: Mapping[str, float], bandwidth: float | None, left: float, right: float, top: float
+    ceilings: Mapping[str, float],
+    slopes: Mapping[str, float],
+    left: float,
+    right: float,
+    top: float,
 ) -> pl.DataFrame:
-    """Each line's ends, and its text with the place for it. Equal ceilings share a line."""
+    """Each line's ends, and its text with the place for it. Equal peaks share a line."""
     lines = []
     for peak in sorted(set(ceilings.values())):
         types = ", ".join(name.replace("_", " ") for name in ceilings if ceilings[name] == peak)
-        start = peak / bandwidth if bandwidth else left
+        start = peak / max(slopes.values()) if slopes else left
         lines.append(
             (start, peak, right, peak, right, peak, f"{types}: {peak / 1000:,.0f} TFLOP/s")
         )
-    if bandwidth:
-        ridge = min(top / bandwidth, right)
-        middle = (left * ridge) ** 0.5
-        ends = (left, left * bandwidth, ridge, ridge * bandwidth)
-        lines.append((*ends, middle, middle * bandwidth, f"{bandwidth:,.0f} GB/s"))
+    for slope in sorted(set(slopes.values())):
+        levels = ", ".join(name for name in slopes if slopes[name] == slope)
+        ridge = min(top / slope, right)
+        ends = (left, left * slope, ridge, ridge * slope)
+        lines.append((*ends, left, left * slope, f"{levels}: {slope:,.0f} GB/s"))
     schema = dict.fromkeys(("x", "y", "x2", "y2", "text_x", "text_y"), pl.Float64)
     return pl.DataFrame(lines, schema={**schema, "text": pl.String}, orient="row")

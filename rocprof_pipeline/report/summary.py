@@ -1,51 +1,65 @@
-"""The overview that the command, a notebook and the report all show. It loads no kernel."""
+"""The sections that the command, a notebook and the report all show."""
 
-import importlib
-import pkgutil
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import polars as pl
 
-from rocprof_pipeline import analysis
 from rocprof_pipeline.analysis import statistics
-from rocprof_pipeline.analysis.answers import has_times
+from rocprof_pipeline.analysis.answers import declared, has_times
 from rocprof_pipeline.analysis.wording import time_text
 from rocprof_pipeline.query.selection import Selection
-from rocprof_pipeline.report.labels import cut, labelled
+from rocprof_pipeline.report.labels import Labels, cut, labelled
+from rocprof_pipeline.report.overview import PARTIAL, SIMULATED, Overview
 from rocprof_pipeline.report.sections import Section, ranking
 from rocprof_pipeline.tables.declarations import TABLES
 
 MOST_COUNTER_NAMES = 40
 MOST_CAPTURES_IN_DETAIL = 8
-SIMULATED = "SIMULATED data: it says nothing about real hardware."
-PARTIAL = "PARTIAL: records were lost, so totals are lower bounds."
+FIRST_FINDINGS = 3
 
+_MOST_REMARKED = 10
 _STATS = ("calls", "total_ns", "percent", "mean_ns", "median_ns", "max_ns")
 
 
-def summary(selection: Selection, top: int) -> dict[str, Section]:
-    """The sections that have something to show, by title, with at most `top` rows in a ranking."""
+def summary(selection: Selection, top: int) -> list[Section]:
+    """The answer, and then the sections that have something to show, with at most `top` rows."""
     # Read in full first, so that `partial` is settled.
-    diagnostics = _diagnostics(selection, top)
-    sections = [
-        _captures(selection, top),
-        _kernels(selection, top),
-        *of_analyses(selection, top),
+    selection.diagnostics(audit=False).select("code").collect()
+    parts = list(islice(selection.parts(), MOST_CAPTURES_IN_DETAIL + 1))
+    if len(parts) == 1:
+        overview = Overview(parts[0])
+        first = [
+            overview.answer(),
+            kernel_table(selection, top, overview),
+            overview.findings(FIRST_FINDINGS),
+        ]
+    else:
+        first = []
+        for part in parts if len(parts) <= MOST_CAPTURES_IN_DETAIL else ():
+            overview, name = Overview(part), part.captures[0].name
+            first += [overview.answer(f"Answer for {name}"), overview.findings(FIRST_FINDINGS)]
+        first.append(kernel_table(selection, top))
+    return list(filter(None, [*first, *details(selection, top)]))
+
+
+def details(selection: Selection, top: int) -> list[Section]:
+    return [
+        *_of_analyses(selection, top),
         _events("API calls", selection.table("api_calls"), "function", top),
         _events("Copies", selection.table("memory_copies"), "direction", top),
         _events("Ranges", selection.table("ranges").filter(kind="range"), "path", top),
+        _captures(selection, top),
         _counters(selection),
-        diagnostics,
+        *_diagnostics(selection, top),
     ]
-    return {each.title: each for each in sections if each.table.height or each.notes}
 
 
 def at_a_glance(selection: Selection) -> Iterable[Section]:
     """A notebook shows a profile unasked, which must not set off a scan of a whole lake."""
     if len(list(selection.scopes())) > MOST_CAPTURES_IN_DETAIL:
         return [_captures(selection, top=5)]
-    return summary(selection, top=5).values()
+    return summary(selection, top=5)
 
 
 def _captures(selection: Selection, top: int) -> Section:
@@ -67,16 +81,22 @@ def _captures(selection: Selection, top: int) -> Section:
     return ranking("Captures", table, top, notes)
 
 
-def _kernels(selection: Selection, top: int) -> Section:
+def kernel_table(selection: Selection, top: int, overview: Overview | None = None) -> Section:
     stats = statistics.kernel_times(selection, ["kernel_name"]).collect()
     notes = [f"Dispatches: {stats['calls'].sum():,}. Kernels: {stats.height:,}."]
     if stats["total_ns"].count():
         notes[0] += f" Kernel time: {time_text(int(stats['total_ns'].sum()))}."
     elif not has_times(selection.unfiltered(), "dispatches"):
         notes.append(TABLES["dispatches"].how_to_record)
-    stats = labelled(stats, "kernel_name", selection.table("kernels"))
+    labels = overview.labels if overview else Labels(selection.table("kernels"))
+    stats = stats.with_columns(
+        label=pl.Series(map(labels.label, stats["kernel_name"]), dtype=pl.String)
+    )
     notes += _outliers(selection.table("dispatches"), stats, "kernel_name", top)
-    return ranking("Kernels", stats.select(pl.col("label").alias("kernel"), *_STATS), top, notes)
+    verdicts = overview.verdicts() if overview else {}
+    verdict = pl.Series("verdict", map(verdicts.get, stats["kernel_name"]), pl.String)
+    table = stats.select(pl.col("label").alias("kernel"), verdict, *_STATS)
+    return ranking("Kernels", table, top, notes, names=labels.names)
 
 
 def _events(title: str, events: pl.LazyFrame, name: str, top: int) -> Section:
@@ -103,7 +123,9 @@ def _outliers(events: pl.LazyFrame, stats: pl.DataFrame, name: str, top: int) ->
     groups = []
     if whole.select(could_be).item() and stats.height > 1:
         groups.append(pl.lit("Overall"))
-    if labels := dict(stats.head(top).filter(could_be).select(name, "label").iter_rows()):
+    if labels := dict(
+        stats.head(min(top, _MOST_REMARKED)).filter(could_be).select(name, "label").iter_rows()
+    ):
         groups.append(pl.col(name).replace_strict(labels, default=None))
     for group in groups:
         found = statistics.outliers(events.with_columns(group=group).drop_nulls("group"))
@@ -113,24 +135,23 @@ def _outliers(events: pl.LazyFrame, stats: pl.DataFrame, name: str, top: int) ->
             yield f"{row['group']}: the longest {few} of {row['calls']:,} took {share}."
 
 
-def of_analyses(selection: Selection, top: int) -> Iterator[Section]:
+def _of_analyses(selection: Selection, top: int) -> Iterator[Section]:
     """Clocks of different captures have nothing in common, so these are for one alone."""
     parts = list(islice(selection.parts(), 2))
-    for found in pkgutil.iter_modules(analysis.__path__) if len(parts) == 1 else ():
-        module = importlib.import_module(f"{analysis.__name__}.{found.name}")
-        for shown in getattr(module, "SUMMARY", ()):
-            if (frame := shown.frame(parts[0])) is not None:
-                yield ranking(shown.title, frame.collect(), top, shown.notes(parts[0]))
+    for shown in declared("SUMMARY") if len(parts) == 1 else ():
+        if (frame := shown.frame(parts[0])) is not None:
+            labels, notes = Labels(selection.table("kernels")), shown.notes(parts[0])
+            yield ranking(shown.title, labels.of(frame.collect()), top, notes, names=labels.names)
 
 
 def _counters(selection: Selection) -> Section:
     names = selection.table("counters").select("counter").unique().collect().to_series().sort()
     more = len(names) - MOST_COUNTER_NAMES
     listed = ", ".join(names[:MOST_COUNTER_NAMES]) + f" and {more:,} more" * (more > 0)
-    return Section("Counters", notes=[listed] * bool(listed))
+    return Section("Counters", notes=[listed] * bool(listed), folds=True)
 
 
-def _diagnostics(selection: Selection, top: int) -> Section:
+def _diagnostics(selection: Selection, top: int) -> Iterator[Section]:
     """The gravest first, and each message once, however many sources have it."""
     severity = pl.col("severity").cast(pl.Enum(["data_loss", "warning", "info"]))
     source, others = pl.col("source"), pl.col("source").n_unique() - 1
@@ -145,4 +166,12 @@ def _diagnostics(selection: Selection, top: int) -> Section:
             "message",
         )
     )
-    return ranking("Diagnostics", found.sort("severity", maintain_order=True).collect(), top)
+    rows = found.sort("severity", maintain_order=True).collect()
+    yield ranking("Diagnostics", rows.filter(pl.col("severity") != "info"), top)
+    notes = rows.filter(severity="info").drop("severity")
+    if top <= _MOST_REMARKED:  # On one screen, their kinds are enough.
+        kinds = ", ".join(notes["code"].unique(maintain_order=True))
+        said = [f"{kinds}. The diagnostics table has them."] * bool(kinds)
+        yield Section("Notes that need no action", notes=said, folds=True)
+    else:
+        yield ranking("Notes that need no action", notes, top, folds=True)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 import typer
 
 from rocprof_pipeline.cli import options
-from rocprof_pipeline.cli.output import progress, say_if_simulated, show
+from rocprof_pipeline.cli.output import printable, progress, say_if_simulated, show
 
 
 def run(
@@ -27,8 +27,14 @@ def run(
     strict: options.Strict = False,
     format: options.FormatOption = options.Format.table,
 ) -> None:
-    """Evaluate rocprofiler-compute's panel files."""
+    """Evaluate rocprofiler-compute's panel files.
+
+    Without --panel it prints the first panel in full and lists the others.
+    """
     import polars as pl
+
+    from rocprof_pipeline.report.panel_tables import panel_sections
+    from rocprof_pipeline.report.sections import as_text
 
     with progress("Evaluating panels"):
         profile = options.open_profile(sources, None, agent, strict, where, keep=True)
@@ -40,4 +46,7 @@ def run(
             cells = cells.drop("capture_id")  # It would cost a second reading of the files.
         result = cells.collect()
     say_if_simulated(profile)
-    show(result, format)
+    if format == options.Format.table:
+        print(printable(as_text(panel_sections(result, whole=bool(panel)))))
+    else:
+        show(result, format)

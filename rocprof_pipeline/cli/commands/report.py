@@ -27,14 +27,23 @@ def run(
     strict: options.Strict = False,
     force: options.Force = False,
 ) -> None:
-    """Write an HTML report that needs no network, or a timeline for Perfetto."""
+    """Write an HTML report that needs no network, or a timeline for Perfetto.
+
+    A report of two runs compares the second with the first.
+    """
+    from rocprof_pipeline.report.page import write_report, write_runs
+    from rocprof_pipeline.report.perfetto import write_trace
+
     path = claim(output, force)
     with progress("Analysing"):
-        profile = options.open_profile(
-            sources, definitions, agent, strict, where, keep=True, group=group
-        )
+        opening = definitions, agent, strict, where, True, group
+        selection = options.open_selection(sources, *opening)
         if path.suffix == ".json":
-            profile.write_trace(path)
+            write_trace(selection, path)
+        elif len(sources) == len(selection.captures) == 2:
+            # Opened together, they would come in the order of their names.
+            parts = [list(options.open_selection(one, *opening).parts()) for one in sources]
+            write_runs([*parts[0], *parts[1]], path, {})
         else:
-            profile.write_report(path)
+            write_report(selection, path, None)
     say(f"wrote {path}")

@@ -17,17 +17,18 @@ def run(
     strict: options.Strict = False,
     format: options.FormatOption = options.Format.table,
 ) -> None:
-    """Show what a capture holds and where its time went.
+    """Show where the time went, the verdicts and the first findings.
 
     As CSV or JSON it gives the statistics of all kernels, and nothing else.
     """
-    arguments = sources, None, agent, strict, where, False, group
+    arguments = sources, None, agent, strict, where, format == options.Format.table, group
     if format == options.Format.table:
+        from rocprof_pipeline.report.sections import as_text
         from rocprof_pipeline.report.summary import summary
 
         with progress("Reading"):
-            sections = summary(options.open_selection(*arguments), top).values()
-        print(printable("\n\n".join("\n".join(section.lines()) for section in sections)))
+            sections = summary(options.open_selection(*arguments), top)
+        print(printable(as_text(sections)))
         return
     with progress("Reading"):
         profile = options.open_profile(*arguments)

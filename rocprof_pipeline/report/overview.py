@@ -1,0 +1,134 @@
+"""The answer for one capture: the GPU, where the time went, the verdicts and the findings."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+import polars as pl
+
+from rocprof_pipeline.analysis.advice.findings import Advice
+from rocprof_pipeline.analysis.advice.timeline import Cover, Timeline
+from rocprof_pipeline.analysis.kernels import Gpus, Kernel
+from rocprof_pipeline.analysis.verdicts import UNDETERMINED
+from rocprof_pipeline.analysis.wording import counted, time_text
+from rocprof_pipeline.counters.gpus import products_of
+from rocprof_pipeline.query.selection import Selection
+from rocprof_pipeline.report.labels import Labels
+from rocprof_pipeline.report.sections import Findings, Section
+
+SIMULATED = "SIMULATED data: it says nothing about real hardware."
+PARTIAL = "PARTIAL: records were lost, so totals are lower bounds."
+
+# With less of its span idle, a GPU is not waiting for the host.
+_BUSY = 0.8
+_MOST_NAMED = 4
+_HELD_UP_BY = {
+    "launch_bound": "launch-bound",
+    "frequent_waits": "held up by waits after launches",
+    "host_busy": "host-bound",
+    "allocation_in_loop": "held up by allocations",
+    "small_copies": "held up by small copies",
+}
+
+
+class Overview:
+    def __init__(self, capture: Selection, peaks: Mapping[str, float] | None = None) -> None:
+        self.capture, self.advice = capture, Advice(capture, peaks or {})
+        self.labels = Labels(capture.table("kernels"))
+
+    @cached_property
+    def kernels(self) -> list[Kernel]:
+        """The greatest total time first."""
+        found = (kernel for gpus in self.advice.gpus for kernel in gpus.kernels())
+        return sorted(found, key=lambda kernel: -(kernel["total_ns"] or 0))
+
+    def answer(self, title: str = "Answer") -> Section:
+        source = self.capture.scope.capture
+        lead = [SIMULATED] * source.description.simulated + [PARTIAL] * source.read_partial()
+        lead += [f"GPU: {', '.join(map(_described, self.advice.gpus))}."] * bool(self.advice.gpus)
+        return Section(title, lead=[*lead, *self._where_time_went()])
+
+    def findings(self, top: int, title: str = "Findings") -> Section:
+        rows = self.advice.findings
+        notes = ["Nothing stands out in what was recorded."] * rows.is_empty()
+        notes += filter(None, [self.advice.next_step])
+        table = self.labels.of(rows).head(top)
+        return Findings(
+            title, table, notes, names=self.labels.names, left_out=max(rows.height - top, 0)
+        )
+
+    def in_full(self) -> list[Section]:
+        """All findings, and what the silent rules lack."""
+        lacking: dict[str, list[str]] = {}
+        for rule, names in self.advice.unchecked.items():
+            more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+            lacking.setdefault(", ".join(names[:_MOST_NAMED]) + more, []).append(rule)
+        notes = [f"{', '.join(rules)}: {names}" for names, rules in lacking.items()]
+        title = f"Answer for {self.capture.captures[0].name}"
+        findings = self.findings(self.advice.findings.height)
+        return [self.answer(title), findings, Section("Not checked, for want of", notes=notes)]
+
+    def verdicts(self) -> dict[str | None, str]:
+        """Of the kernels that have one."""
+        judged = (k for k in reversed(self.kernels) if k["verdict"] != UNDETERMINED)
+        return {kernel["kernel_name"]: kernel["verdict"] for kernel in judged}
+
+    def _where_time_went(self) -> Iterator[str]:
+        lines = self.advice.timelines
+        if not lines:
+            return
+        if not self.advice.is_plain:
+            time = time_text(sum(int(line.kernels["duration_ns"].sum()) for line in lines))
+            yield f"Time: kernels take {time}. Counters made them run one at a time, so gaps say nothing."
+            return
+        split = pl.DataFrame(map(_split, lines)).mean().row(0, named=True)
+        span = sum(split.values())
+        shares = {name: time / (span or 1) for name, time in split.items()}
+        parts = ", ".join(f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.005)
+        whose = f", the mean of {len(lines)} GPUs" * (len(lines) > 1)
+        yield f"Time: {time_text(span)} from the first kernel to the last{whose}: {parts or 'none'}."
+        if sum(line.kernels.height for line in lines) > 1:
+            yield self._bound(shares)
+
+    def _bound(self, shares: Mapping[str, float]) -> str:
+        busy = 1 - shares["idle"]
+        work = max(("kernels", "communication", "copies"), key=shares.__getitem__)
+        most = f"{shares[work] / (busy or 1):.0%} of its busy time is {work}"
+        if busy >= _BUSY:
+            bound = {"kernels": "GPU", "copies": "copy"}.get(work, work)
+            return (
+                f"The run is {bound}-bound: the GPU is {busy:.0%} busy"
+                + f", and {most}" * (work != "kernels")
+                + "."
+            )
+        causes = (_HELD_UP_BY[rule] for rule in self.advice.findings["rule"] if rule in _HELD_UP_BY)
+        cause = next(causes, "not GPU-bound")
+        return (
+            f"The run is {cause}: the GPU is {1 - busy:.0%} idle"
+            + f", and {most}" * (work != "kernels")
+            + "."
+        )
+
+
+def _split(line: Timeline) -> dict[str, int]:
+    """Each kind of work counts where it adds to those before it, as in `breakdown`."""
+    edges, kernels = ["start_ns", "end_ns"], line.kernels
+    copies = line.copies.select(pl.col(edges).clip(line.start, line.end))
+    compute = Cover(kernels.filter(~pl.col("collective"), ~pl.col("copy"))).total
+    with_collectives = Cover(kernels.filter(~pl.col("copy"))).total
+    busy = Cover(pl.concat([kernels.select(edges), copies])).total
+    return {
+        "kernels": compute,
+        "communication": with_collectives - compute,
+        "copies": busy - with_collectives,
+        "idle": line.end - line.start - busy,
+    }
+
+
+def _described(gpus: Gpus) -> str:
+    if gpus.agent.architecture is None:
+        return "not stated by the capture"
+    products, count = products_of(gpus.agent), len(gpus.kind.agent_ids)
+    name = products[0].name.upper() if len(products) == 1 else gpus.kind.properties["product_name"]
+    facts = ", ".join([gpus.agent.architecture, *[counted(gpus.cus or 0, "CU")] * bool(gpus.cus)])
+    is_named = name and name.lower() not in ("unknown", gpus.agent.architecture)
+    return f"{count} x " * (count > 1) + (f"{name} ({facts})" if is_named else facts)
