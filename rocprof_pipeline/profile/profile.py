@@ -407,8 +407,11 @@ class Profile:
 
         write_report(self._selection, path, peaks)
 
-    def write_trace(self, path: str | os.PathLike[str]) -> None:
+    def write_trace(self, path: str | os.PathLike[str], *metrics: str) -> None:
         """Write kernels, API calls, copies and ranges as a JSON trace that Perfetto opens.
+
+        Arrows lead from each launch to its kernel. `metrics` get counter tracks: by default the
+        units' shares of cycles, and the counters themselves if there are at most 16.
 
         >>> import tempfile, rocprof_pipeline as rp
         >>> with tempfile.TemporaryDirectory() as folder:
@@ -416,7 +419,7 @@ class Profile:
         """
         from rocprof_pipeline.report.perfetto import write_trace
 
-        write_trace(self._selection, path)
+        write_trace(self._selection, path, metrics)
 
 
 def _selection_of(after: Profile) -> Selection:

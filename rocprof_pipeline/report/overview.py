@@ -20,6 +20,7 @@ PARTIAL = "PARTIAL: records were lost, so totals are lower bounds."
 
 # With less of its span idle, a GPU is not waiting for the host.
 _BUSY = 0.8
+_LOADING = 0.2
 _MOST_NAMED = 4
 _HELD_UP_BY = {
     "launch_bound": "launch-bound",
@@ -78,18 +79,24 @@ class Overview:
             return
         if not self.advice.is_plain:
             time = time_text(sum(int(line.kernels["duration_ns"].sum()) for line in lines))
-            yield f"Time: kernels take {time}. Counters made them run one at a time, so gaps say nothing."
+            yield f"Time: kernels take {time}. In a run with counters, gaps say nothing."
             return
         split = pl.DataFrame(map(_split, lines)).mean().row(0, named=True)
         span = sum(split.values())
         shares = {name: time / (span or 1) for name, time in split.items()}
         parts = ", ".join(f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.005)
         whose = f", the mean of {len(lines)} GPUs" * (len(lines) > 1)
-        yield f"Time: {time_text(span)} from the first kernel to the last{whose}: {parts or 'none'}."
+        yield f"Time: {time_text(span)} from first to last kernel{whose}: {parts or 'none'}."
         if sum(line.kernels.height for line in lines) > 1:
-            yield self._bound(shares)
+            yield self._bound(shares, split["idle"])
+        loading = split["idle"] - sum(int(its.gaps["idle_ns"].sum()) for its in lines) / len(lines)
+        if loading >= _LOADING * span:
+            yield (
+                f"{time_text(loading)} of the idle time precede a kernel's first launch, as when a "
+                "program loads or compiles. Use --where or filter() to judge the steady part."
+            )
 
-    def _bound(self, shares: Mapping[str, float]) -> str:
+    def _bound(self, shares: Mapping[str, float], idle_ns: float) -> str:
         busy = 1 - shares["idle"]
         work = max(("kernels", "communication", "copies"), key=shares.__getitem__)
         most = f"{shares[work] / (busy or 1):.0%} of its busy time is {work}"
@@ -100,7 +107,8 @@ class Overview:
                 + f", and {most}" * (work != "kernels")
                 + "."
             )
-        causes = (_HELD_UP_BY[rule] for rule in self.advice.findings["rule"] if rule in _HELD_UP_BY)
+        large = self.advice.findings.filter(pl.col("saving_ns") >= idle_ns / 4)
+        causes = (_HELD_UP_BY[rule] for rule in large["rule"] if rule in _HELD_UP_BY)
         cause = next(causes, "not GPU-bound")
         return (
             f"The run is {cause}: the GPU is {1 - busy:.0%} idle"

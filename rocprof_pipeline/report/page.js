@@ -142,6 +142,7 @@ async function makeTimeline(holder) {
 
   function view(start, shown) {
     length = shown;
+    told.value = "";
     from = Math.min(Math.max(start, 0), span - length);
     if (!isDue) requestAnimationFrame(draw);
     isDue = true;

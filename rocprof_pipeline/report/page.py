@@ -28,9 +28,9 @@ from rocprof_pipeline.report.timeline import packed_timeline
 from rocprof_pipeline.tables.errors import ProfilerError
 from rocprof_pipeline.tables.extras import optional
 
-MOST_ROWS, MOST_KERNEL_PAGES = 1000, 60
+MOST_ROWS, MOST_KERNEL_PAGES = 1000, 300
 # With the charts' library, the tables and the kernels' pages, a report stays under 5 MB.
-_TIMELINE_BYTES = 2_400_000
+_TIMELINE_BYTES, _KERNEL_PAGES_BYTES = 2_300_000, 600_000
 _DRAWN_KERNELS = 10
 _TOO_MANY = f"For findings and timelines, report on at most {MOST_CAPTURES_IN_DETAIL} captures."
 _CHART = "<figure data-chart="
@@ -73,10 +73,13 @@ def comparison_page(comparison: Comparison) -> str:
 
 def _of_capture(overview: Overview, prefix: str, sharing: int) -> Iterator[str]:
     """`sharing` captures divide the page's size between them."""
-    capture, paged = overview.capture, overview.kernels[: MOST_KERNEL_PAGES // sharing]
-    places = [f"{prefix}-{number}" for number in range(len(paged))]
-    labels = [overview.labels.label(kernel["kernel_name"]) for kernel in paged]
-    anchors = dict(zip(labels[::-1], places[::-1], strict=True))
+    capture, pages, room = overview.capture, [], _KERNEL_PAGES_BYTES // sharing
+    anchors: dict[str, str] = {}
+    for number, kernel in enumerate(overview.kernels[:MOST_KERNEL_PAGES]):
+        anchors.setdefault(overview.labels.label(kernel["kernel_name"]), f"{prefix}-{number}")
+        pages.append(kernel_html(overview, kernel, f"{prefix}-{number}"))
+        if (room := room - len(pages[-1])) < 0:
+            break
     first = [
         overview.answer(),
         overview.findings(MOST_ROWS),
@@ -87,11 +90,12 @@ def _of_capture(overview: Overview, prefix: str, sharing: int) -> Iterator[str]:
         # In an attribute, names need no escaping but that of the rest of the page.
         data = timeline.pop("data")
         about = escape(json.dumps(timeline))
-        yield f'<h3>Timeline</h3><div class="timeline" data-about="{about}" data-events="{data}"></div>'
+        yield "<h3>Timeline</h3>"
+        yield f'<div class="timeline" data-about="{about}" data-events="{data}"></div>'
     yield from _charts(overview)
     # Last, so that its diagnostics include those of the queries above.
     yield from _tables([*_ranges(capture), *details(capture, MOST_ROWS)], anchors, sharing * 2)
-    yield from (kernel_html(overview, *its) for its in zip(paged, places, strict=True))
+    yield from pages
 
 
 def _tables(

@@ -1,11 +1,14 @@
 """Timelines in the JSON trace format that Perfetto opens."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
 
 import polars as pl
 
 from rocprof_pipeline.analysis.answers import has_times, intervals
+from rocprof_pipeline.query.journal import Journal
 from rocprof_pipeline.query.selection import Selection
 from rocprof_pipeline.readers.scratch import written
 from rocprof_pipeline.tables.declarations import TABLES
@@ -13,22 +16,33 @@ from rocprof_pipeline.tables.errors import ProfilerError
 from rocprof_pipeline.tables.status import Status
 
 _DRAWN = ("dispatches", "api_calls", "memory_copies", "ranges")
+_TRACKED = (
+    *("vector_alu_busy_percent", "matrix_busy_percent", "vector_memory_busy_percent", "LdsUtil"),
+    *("beyond_l2_bandwidth", "l2_hit_percent", "occupancy_percent"),
+)
+_MOST_COUNTER_TRACKS = 16
 _BYTES_A_WRITE = 1 << 23
 _BYTES_BESIDE_NAME = 120
 
 
-def write_trace(selection: Selection, path: str | os.PathLike[str]) -> None:
+def write_trace(
+    selection: Selection, path: str | os.PathLike[str], metrics: Sequence[str] = ()
+) -> None:
     """Each host's times start at 0, since the clocks of two hosts share no origin."""
     if not any(has_times(selection.unfiltered(), table) for table in _DRAWN):
         raise ProfilerError(TABLES["dispatches"].how_to_record, Status.NOT_AVAILABLE)
     parts, separator, first_id = list(selection.parts()), b"\n", 1
+    first_arrow = 1
     with written(path) as file:
         file.write(b'{"displayTimeUnit":"ns","traceEvents":[')
         for part in parts:
             about = part.scope.capture.description
             slices = _numbered(_slices(part), first_id)
             first_id += slices["tid"].n_unique() + slices["pid"].n_unique()
-            for events in _events(slices, about.name if len(parts) > 1 or about.simulated else ""):
+            title = about.name if len(parts) > 1 or about.simulated else ""
+            arrows = _arrows(slices, first_arrow)
+            first_arrow += slices.height
+            for events in chain(_events(slices, title), arrows, _counters(part, slices, metrics)):
                 for batch in _batches(events):
                     file.write(separator + batch.write_json()[1:-1].encode())
                     separator = b",\n"
@@ -115,6 +129,100 @@ def _events(slices: pl.DataFrame, title: str) -> Iterator[pl.DataFrame]:
         dur=_microseconds(pl.col("end_ns") - pl.col("start_ns")),
         args=pl.struct("correlation_id"),
     )
+
+
+def _arrows(slices: pl.DataFrame, first_id: int) -> Iterator[pl.DataFrame]:
+    """From each call to the kernels and copies that it started."""
+    keys, place = ["process_key", "correlation_id"], ["pid", "tid", "ts"]
+    at = slices.select(
+        *keys, "cat", "pid", "tid", ts=_microseconds(pl.col("start_ns") - pl.col("origin"))
+    )
+    calls = (
+        at.filter(cat="api")
+        .unique(keys, keep="first")
+        .select(*keys, pl.col(place).name.suffix("_call"))
+    )
+    work = at.with_row_index("id").filter(pl.col("cat").is_in(["kernel", "copy"]))
+    pairs = work.join(calls, on=keys, maintain_order="left").filter(
+        pl.col("ts_call") <= pl.col("ts")
+    )
+    shared = {
+        "id": pl.col("id").cast(pl.Int64) + first_id,
+        "name": pl.lit("launch"),
+        "cat": pl.lit("launch"),
+    }
+    yield pairs.select(
+        *(pl.col(f"{name}_call").alias(name) for name in place), ph=pl.lit("s"), **shared
+    )
+    yield pairs.select(*place, ph=pl.lit("f"), bp=pl.lit("e"), **shared)
+
+
+def _counters(
+    capture: Selection, slices: pl.DataFrame, names: Sequence[str]
+) -> Iterator[pl.DataFrame]:
+    """A track for each metric and GPU, with a launch's value while it runs, and for each sensor."""
+    if slices.is_empty():
+        return
+    processes = slices.select("process_key", "pid", "origin").unique("process_key")
+    gpus = (
+        capture.table("agents").select("agent_id", gpu=pl.format("GPU {}", "gpu_index")).collect()
+    )
+
+    def track(points: pl.DataFrame, name: pl.Expr) -> pl.DataFrame:
+        points = points.join(processes, "process_key", maintain_order="left").join(
+            gpus, "agent_id", "left", maintain_order="left"
+        )
+        return points.filter(
+            pl.col("value").is_finite(), pl.col("time_ns") >= pl.col("origin")
+        ).select(
+            "pid",
+            ph=pl.lit("C"),
+            name=pl.concat_str("gpu", name, separator=" ", ignore_nulls=True),
+            ts=_microseconds(pl.col("time_ns") - pl.col("origin")),
+            args=pl.struct("value"),
+        )
+
+    readings = capture.table("device_readings").select(
+        "process_key", "agent_id", "name", "time_ns", "value"
+    )
+    yield track(readings.collect(), pl.col("name"))
+    if not (chosen := list(names) or _usual_metrics(capture)):
+        return
+    from rocprof_pipeline.query.metrics import metrics
+
+    # The user did not choose the usual ones, and so is not warned of their estimates.
+    source = (
+        capture
+        if names
+        else replace(capture, options=replace(capture.options, journal=Journal(silent=True)))
+    )
+    titles = {f"metric {number}": name for number, name in enumerate(chosen)}
+    values = metrics(source, (), titles).select("launch_key", *titles)
+    launches = intervals(capture.table("dispatches")).select(
+        "launch_key", "process_key", "agent_id", "start_ns", "end_ns"
+    )
+    counted = launches.join(values, on="launch_key").collect().sort("start_ns")
+    for title, name in titles.items():
+        own = counted.drop_nulls(title)
+        following = pl.col("start_ns").shift(-1).over("process_key", "agent_id")
+        ends = own.filter((following > pl.col("end_ns")).fill_null(True))
+        for points, time, value in (
+            (own, "start_ns", pl.col(title)),
+            (ends, "end_ns", pl.lit(0.0)),
+        ):
+            yield track(
+                points.select("process_key", "agent_id", time_ns=time, value=value), pl.lit(name)
+            )
+
+
+def _usual_metrics(capture: Selection) -> list[str]:
+    collected = capture.table("counters").select("counter").unique().collect().to_series().sort()
+    if collected.is_empty():
+        return []
+    from rocprof_pipeline.query.metrics import can_compute
+
+    own = collected.to_list() if len(collected) <= _MOST_COUNTER_TRACKS else []
+    return [name for name in dict.fromkeys([*_TRACKED, *own]) if can_compute(capture, name)]
 
 
 def _microseconds(nanoseconds: pl.Expr) -> pl.Expr:

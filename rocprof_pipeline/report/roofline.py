@@ -58,11 +58,9 @@ def roofline(kernels: pl.DataFrame, peaks: Mapping[str, float], level: str) -> "
         roofs.mark_rule(color=GREY, strokeWidth=2).encode(x2="x2:Q", y2="y2:Q"),
         # The names of ceilings stand in the margin, since kernels crowd just below them.
         names.transform_filter(is_ceiling).mark_text(align="left", dx=6, color="#444"),
-        names.transform_filter(~is_ceiling).mark_text(align="left", dx=4, dy=8, color="#444"),
+        names.transform_filter(~is_ceiling).mark_text(align="right", dx=-5, dy=-5, color="#444"),
         dots.mark_point(size=120, filled=True, opacity=1).encode(
-            alt.Shape(
-                "level:N", sort=None, legend=alt.Legend(title=None) if level == "all" else None
-            ),
+            alt.Shape("level:N", sort=None, legend=_LEGEND if level == "all" else None),
             alt.Color("label:N", sort=None, legend=_LEGEND),
             tooltip=[
                 "name:N",
@@ -100,7 +98,7 @@ def _roofs(
     right: float,
     top: float,
 ) -> pl.DataFrame:
-    """Each line's ends, and its text with the place for it. Equal peaks share a line."""
+    """Each line's ends, and its text with the place for it. Equal ceilings share a line."""
     lines = []
     for peak in sorted(set(ceilings.values())):
         types = ", ".join(name.replace("_", " ") for name in ceilings if ceilings[name] == peak)
@@ -108,10 +106,11 @@ def _roofs(
         lines.append(
             (start, peak, right, peak, right, peak, f"{types}: {peak / 1000:,.0f} TFLOP/s")
         )
-    for slope in sorted(set(slopes.values())):
-        levels = ", ".join(name for name in slopes if slopes[name] == slope)
+    for place, (level, slope) in enumerate(slopes.items(), 1):
         ridge = min(top / slope, right)
+        # Slopes can lie close together, so each has its text at another height.
+        named = left * (ridge / left) ** (1 - place / (len(slopes) + 1))
         ends = (left, left * slope, ridge, ridge * slope)
-        lines.append((*ends, left, left * slope, f"{levels}: {slope:,.0f} GB/s"))
+        lines.append((*ends, named, named * slope, f"{level}: {slope:,.0f} GB/s"))
     schema = dict.fromkeys(("x", "y", "x2", "y2", "text_x", "text_y"), pl.Float64)
     return pl.DataFrame(lines, schema={**schema, "text": pl.String}, orient="row")

@@ -140,7 +140,7 @@ class Findings(Section):
         for rule, kernel, saving, evidence, action in self._items():
             name = name_html(kernel, self.names.get(kernel), anchors.get(kernel)) if kernel else ""
             items.append(
-                f"<li><div><strong>{escape(rule.replace('_', ' '))}</strong> <em>{saving}</em></div>"
+                f"<li><div><strong>{escape(rule)}</strong> <em>{saving}</em></div>"
                 f"{name}<p>{escape(evidence)}</p><p>Change: {escape(action)}</p></li>"
             )
         return f'<ol class="findings">{"".join(items)}</ol>' * bool(items)

@@ -14,7 +14,6 @@ from rocprof_pipeline.report.overview import PARTIAL, SIMULATED, Overview
 from rocprof_pipeline.report.sections import Section, ranking
 from rocprof_pipeline.tables.declarations import TABLES
 
-MOST_COUNTER_NAMES = 40
 MOST_CAPTURES_IN_DETAIL = 8
 FIRST_FINDINGS = 3
 
@@ -50,7 +49,7 @@ def details(selection: Selection, top: int) -> list[Section]:
         _events("Copies", selection.table("memory_copies"), "direction", top),
         _events("Ranges", selection.table("ranges").filter(kind="range"), "path", top),
         _captures(selection, top),
-        _counters(selection),
+        _counters(selection, 2 * top),
         *_diagnostics(selection, top),
     ]
 
@@ -144,10 +143,10 @@ def _of_analyses(selection: Selection, top: int) -> Iterator[Section]:
             yield ranking(shown.title, labels.of(frame.collect()), top, notes, names=labels.names)
 
 
-def _counters(selection: Selection) -> Section:
+def _counters(selection: Selection, most: int) -> Section:
     names = selection.table("counters").select("counter").unique().collect().to_series().sort()
-    more = len(names) - MOST_COUNTER_NAMES
-    listed = ", ".join(names[:MOST_COUNTER_NAMES]) + f" and {more:,} more" * (more > 0)
+    more = len(names) - most
+    listed = ", ".join(names[:most]) + f" and {more:,} more" * (more > 0)
     return Section("Counters", notes=[listed] * bool(listed), folds=True)
 
 

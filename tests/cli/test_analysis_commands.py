@@ -79,3 +79,80 @@ def test_report_overwrites_only_when_forced(command, runs, tmp_path):
     assert path.read_text() == "mine"
     assert command("report", runs[0], "-o", path, "--force")[0] == 0
     assert json.loads(path.read_text())["traceEvents"]
+
+
+@pytest.fixture
+def builds(shared):
+    return [shared / f"recent/captures/mi300x-gemm-builds/bmm{n}" for n in (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("source", "opening"),
+    [
+        (
+            "v3-json/mi350x-kernel-trace",
+            ["MI350X", "72% idle", "93% of its busy time is communication"],
+        ),
+        ("v3-csv/gfx950-trace-stats", ["copies", "idle"]),
+        ("v1/mi200-laplacian/results.csv", ["GPU-bound"]),
+    ],
+)
+def test_summary_opens_with_the_answer(command, shared, source, opening):
+    answer = command("summary", shared / "captures" / source)[1].partition("\n\n")[0]
+    assert [text for text in opening if text not in answer] == []
+
+
+@pytest.mark.parametrize("name", ["summary", "advice", "kernel"])
+@pytest.mark.parametrize(
+    ("source", "wanted"),
+    [
+        ("captures/v1/aiter-mla", "kernel times"),
+        ("captures/v3-csv/gfx1035-systrace", "counters for"),
+        ("captures/v1/mi300x-per-channel", "a trace without counters"),
+    ],
+)
+def test_a_thin_capture_gets_one_line_on_what_to_record(command, shared, name, source, wanted):
+    code, out, _ = command(name, shared / source)
+    (line,) = (line for line in out.splitlines() if "Record next" in line)
+    assert (code, wanted in line, "plan advice" in line) == (0, True, True)
+
+
+def test_one_kernel_fits_one_screen(command, builds):
+    code, out, _ = command("kernel", builds[1], "MATRIX_core")
+    assert (code, len(out.splitlines()) <= 50) == (0, True)
+    shown = ["Verdict: LDS", "VGPRs", "78.9  |########################......|", "lds_misaligned"]
+    assert [text for text in [*shown, "limited by grid size", "80 loads"] if text not in out] == []
+    assert "no kernel with 'nothing'" in command("kernel", builds[1], "nothing")[2]
+
+
+@pytest.mark.parametrize(
+    ("format", "mark"), [("table", "Total\n"), ("markdown", "| --- |"), ("html", "<table>")]
+)
+def test_diff_gives_the_total_and_the_first_cause_first(command, builds, format, mark):
+    code, out, _ = command("diff", *builds, "--format", format)
+    assert (code, mark in out) == (0, True)
+    assert out.index("24.2% slower") < out.index("misaligned LDS access") < out.index("load of LDS")
+
+
+def test_markdown_keeps_names_as_text(command, shared):
+    source = shared / "cases/formula-and-markup-names/rocpd"
+    out = command("diff", source, source, "--format", "markdown")[1]
+    assert r"\<script\>" in out
+    assert "<script>" not in out
+
+
+def test_a_report_compares_runs_in_the_order_given(command, builds, tmp_path):
+    assert command("report", *builds[::-1], "-o", tmp_path / "report.html")[0] == 0
+    assert "6.461 ms to 5.201 ms" in (tmp_path / "report.html").read_text()
+
+
+def test_panels_are_tables_for_a_person(command, builds, shared):
+    arguments = "panels", builds[0], "--folder", shared / "recent/compute/analysis_configs"
+    out = command(*arguments)[1]
+    assert out.startswith("2.1 System Speed-of-Light")
+    assert len(out.splitlines()) < 100
+    assert command(*arguments, "--panel", "17.3")[1].splitlines()[1].split()[2:5] == [
+        "Avg",
+        "Min",
+        "Max",
+    ]

@@ -13,6 +13,9 @@ from playwright.sync_api import sync_playwright
 
 import rocprof_pipeline as rp
 from rocprof_pipeline.kernels.lanes import lanes
+from rocprof_pipeline.report.labels import Labels
+from rocprof_pipeline.report.timeline import packed_timeline
+from tests.analysis.traces import write_run
 from tests.needs import need
 
 
@@ -44,18 +47,66 @@ def opened(tmp_path_factory):
         browser.close()
 
 
-def test_the_report_draws_its_charts_with_no_network(opened):
-    page = opened(rp.simulate(dispatches=20), charts=4)
-    assert page.locator("svg", has_text="Simulated data").count() == 4
-    assert page.locator("td", has_text="busiest L2 channel").count() == 1
+def shown(locator):
+    return locator.filter(visible=True).all_inner_texts()
 
 
-@pytest.mark.filterwarnings("ignore:.*estimated_from_some")
-def test_a_report_of_several_captures_judges_each(opened, shared):
-    sources = ["captures/v3-csv/mi250x-12-passes", "assembled/two-hosts-four-ranks/rocpd"]
-    page = opened(rp.scan([shared / source for source in sources]), charts=3)
-    assert page.locator("h2").count() == page.locator("h3", has_text="Bottlenecks").count() == 2
-    assert {"vector memory", "step/forward"} <= set(page.locator("td").all_text_contents())
+def test_the_report_leads_from_a_finding_to_its_kernel(opened):
+    page = opened(rp.simulate(dispatches=20), charts=2)
+    assert shown(page.locator("h3"))[:4] == ["Answer", "Findings", "Kernels", "Timeline"]
+    assert page.locator("svg", has_text="Simulated data").count() == 2
+    assert {"LDS", "L1", "L2", "beyond L2"} <= set(page.locator("svg text").all_text_contents())
+    assert not page.get_by_text("GRBM_COUNT").is_visible()
+    page.locator(".findings li", has_text="lds_conflicts").get_by_role("link").click()
+    assert shown(page.locator("h2")) == ["histogram_lds"]
+    assert shown(page.locator(".level strong")) == ["LDS", "CUs", "L1", "L2", "beyond L2"]
+    bar = page.locator("tr", has_text="LDS").filter(visible=True).locator("meter")
+    assert float(bar.get_attribute("value")) == pytest.approx(88, abs=2)
+
+
+def test_tables_sort_and_search_past_their_first_rows_and_names_can_be_copied(opened, shared):
+    profile = rp.scan(shared / "captures/v3-json/mi350x-kernel-trace")
+    page, stats = opened(profile, charts=0), profile.kernel_stats().collect()
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    table = page.locator("table").first
+    rows = table.locator("tbody tr").filter(visible=True)
+    assert rows.count() == 15
+    table.get_by_text("calls").click()
+    assert f"{stats['calls'].max():,}" in rows.first.inner_text()
+    name = stats.filter(pl.col("kernel_name").str.len_chars() > 200)["kernel_name"][-1]
+    page.get_by_placeholder("Search").first.fill(name)
+    rows.first.locator("summary").click(position={"x": 3, "y": 8})
+    rows.first.get_by_role("button", name="Copy").click()
+    assert page.evaluate("navigator.clipboard.readText()") == name
+
+
+def test_the_timeline_zooms_to_one_kernel(opened, tmp_path):
+    kernels = [("many", 10_000 * n + 1, 10_000 * n + 9001) for n in range(20_001)]
+    kernels[10_000] = ("the_one", 100_000_001, 100_009_235)
+    page = opened(rp.scan(write_run(tmp_path, kernels=kernels)), charts=0)
+    for _ in range(7):
+        page.get_by_role("button", name="Zoom in").click()
+    canvas = page.locator("canvas")
+    for x in (canvas.bounding_box()["width"] / 2 + offset for offset in (0, 150)):
+        canvas.hover(position={"x": x, "y": 35})
+        assert page.locator("output").inner_text() == "the_one: 9.234 us, from 100 ms"
+
+
+def test_a_timeline_keeps_to_its_size():
+    capture = next(rp.simulate(dispatches=30_000, counters=[])._selection.parts())
+    labels = Labels(capture.table("kernels"))
+    exact, rounded, thinned = (packed_timeline(capture, labels, n) for n in (10**6, 60_000, 1000))
+    assert (exact["tick"], exact["left_out"], rounded["left_out"]) == (1, 0, 0)
+    assert len(rounded["data"]) <= 60_000 < len(exact["data"])
+    assert len(thinned["data"]) <= 1000
+
+
+def test_a_report_of_two_runs_compares_them(opened, shared):
+    page = opened(rp.scan(shared / "recent/captures/mi300x-gemm-builds"), charts=2)
+    assert "5.201 ms to 6.461 ms" in shown(page.locator("p"))[0]
+    assert "misaligned LDS access" in shown(page.locator("p"))[1]
+    assert [title.partition(":")[0] for title in shown(page.locator("h2"))] == ["Before", "After"]
+    assert {"vector memory", "LDS"} <= set(shown(page.locator("td")))
 
 
 def test_a_filter_that_leaves_no_event_gives_an_empty_trace(tmp_path):
@@ -66,11 +117,9 @@ def test_a_filter_that_leaves_no_event_gives_an_empty_trace(tmp_path):
 def test_names_stay_text_in_the_report_and_in_a_notebook(opened, shared):
     profile = rp.scan(shared / "cases/formula-and-markup-names/rocpd")
     names = set(profile.kernels.collect()["kernel_name"])
-    page = opened(profile, charts=2)
+    page = opened(profile, charts=0)
     assert names <= set(page.locator("td").all_text_contents())
-    assert names <= set(page.locator("svg text").all_text_contents())
-    page.locator("svg .role-mark path[aria-label*='bold']").first.hover()
-    assert "<b>bold</b>" in page.locator("#vg-tooltip-element.visible").inner_text()
+    assert names <= set(page.locator(".kernel h2").all_text_contents())
     assert (page.title() != "x", page.locator("b").count()) == (True, 0)
     assert "&lt;script&gt;" in profile._repr_html_()
     assert "<script>" not in profile._repr_html_()
@@ -155,3 +204,17 @@ def test_a_notebook_only_lists_the_captures_of_an_archive(shared):
     view = rp.scan(shared / "cases")._repr_html_()
     assert "<h3>Captures</h3>" in view
     assert "<h3>Kernels</h3>" not in view
+
+
+def test_a_trace_has_an_arrow_to_each_kernel_and_tracks_of_metrics(tmp_path):
+    profile = rp.simulate(dispatches=10, counters=["VALUBusy"])
+    profile.write_trace(tmp_path / "trace.json", "VALUBusy")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    slices = {(e["tid"], e["ts"]): e for e in events if e["ph"] == "X"}
+    tails, heads = (
+        {e["id"]: slices[e["tid"], e["ts"]] for e in events if e["ph"] == ph} for ph in "sf"
+    )
+    assert sum(head["cat"] == "kernel" for head in heads.values()) == 10
+    assert all((tails[n]["cat"], tails[n]["args"]) == ("api", heads[n]["args"]) for n in heads)
+    values = [e["args"]["value"] for e in events if e["name"] == "GPU 0 VALUBusy"]
+    assert values == pytest.approx([*profile.metrics("VALUBusy").collect()["VALUBusy"], *[0] * 10])
