@@ -219,7 +219,7 @@ class OpenProcess:
         height = max((rows.height for rows in every), default=0)
         if keys is None or len(keys) >= height:
             return reader.held("samples", once=not self._keep)
-        dispatch_ids, some = np.unique(keys % (1 << REPLAY_SHIFT)), None
+        dispatch_ids, some = pl.Series(keys % (1 << REPLAY_SHIFT)).unique().sort().to_numpy(), None
         if height >= FEWEST_TO_SKIP_AMONG and dispatch_ids[-1] < HUGE_ID:
             some = reader.held_for(dispatch_ids, int(height * _SHARE_READ_APART))
         return some or reader.held("samples")

@@ -58,10 +58,12 @@ class Plan:
 
         `job_rows` are the dispatches of the whole job, if the block is only a part of it.
         """
-        columns, stored = columns or {}, arrays.stored_counters(self._nodes, block)
-        needs_samples = self._has_instances or any(value is None for value in stored.values())
-        values = max(job_rows, len(block.dispatches)) * max(block.layout.width, self.width)
-        if needs_samples and is_large(values):
+        columns = columns or {}
+        large = is_large(max(job_rows, len(block.dispatches)) * max(block.layout.width, self.width))
+        if large and self._has_instances:
+            return self._interpreted(block, columns)
+        stored = arrays.stored_counters(self._nodes, block)
+        if large and any(value is None for value in stored.values()):
             return self._interpreted(block, columns)
         return Results(
             *arrays.evaluate(self._nodes, self.trees, block, stored, columns, self.over_zero)

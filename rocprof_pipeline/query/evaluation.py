@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import chain
 from typing import Literal
 
@@ -205,11 +205,21 @@ class Evaluation:
         self.scope, self.formulas = scope, formulas
         self._is_choosing = _has_choices(scope, formulas)
         self._counters, numbers = _inputs(scope, formulas, self._is_choosing)
-        self.launches = Launches(scope, columns, numbers, conditions, limit)
+        self._asked, self._limit = (scope, columns, numbers, conditions), limit
         self.computed: set[Formula] = set()
         self._merged = scope.capture.description.merged
         self._found: list[Diagnostic] = []
         self.nulls: Counter[tuple[Formula, Spoilt]] = Counter()
+
+    @cached_property
+    def launches(self) -> Launches:
+        return Launches(*self._asked, self._limit)
+
+    def windows(self) -> Iterator[Launches]:
+        """Makes some launches at a time its `launches`, so that memory does not grow with them."""
+        for launches in Launches.in_windows(*self._asked):
+            self.launches = launches
+            yield launches
 
     def batches(self, only: Rows | None = None) -> Iterator[tuple[Batch, Binding]]:
         for batch in self.launches.batches(self._counters, only):

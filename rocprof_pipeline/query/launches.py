@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -20,6 +20,7 @@ PassLayouts = tuple[tuple[int, Layout], ...]
 # Blocks by their pass, their layout and what is wrong with them.
 _Parts = dict[tuple[int, Layout, Causes], list[Block]]
 
+WINDOW_LAUNCHES = 1 << 20
 _WINDOW_VALUES = 1 << 22
 _NOTHING = Layout(())
 
@@ -45,7 +46,8 @@ class Batch:
 class Launches:
     """`frame` has a row a launch, by `launch_key`, with at least `columns`.
 
-    `numbers` are the columns that formulas use, which differ from pass to pass.
+    `numbers` are the columns that formulas use, which differ from pass to pass. `window` has the
+    dispatches if they were read already, and `is_part` says that there are others.
     """
 
     def __init__(
@@ -55,18 +57,41 @@ class Launches:
         numbers: Collection[str] = (),
         conditions: Sequence[pl.Expr] = (),
         limit: int | None = None,
+        window: pl.DataFrame | None = None,
+        is_part: bool = False,
     ) -> None:
-        self.scope, self._numbers = scope, numbers
+        self.scope, self._numbers, self._is_part = scope, numbers, is_part
         self.joined = scope.capture.read_passes() > 1
-        wanted = ["dispatch_key", *columns, *numbers, *columns_of(conditions)]
-        wanted += ["launch_key", "pass_id", "timed"] if self.joined else []
-        frame = scope.read_dispatches(list(dict.fromkeys(wanted)))
+        wanted = _needed(columns, numbers, conditions, self.joined)
+        frame = scope.read_dispatches(wanted) if window is None else window
         self._dispatches = frame if self.joined else frame.clear()
         frame = one_for_each_launch(frame) if self.joined else frame
         self.frame = (frame.filter(conditions) if conditions else frame)[:limit].rechunk()
         self._is_whole = not scope.filters and self.frame.height == frame.height
         self._first_pass = scope.capture.description.timing_pass if self.joined else 0
         self._inspection: Inspection | None = None
+
+    @classmethod
+    def in_windows(
+        cls,
+        scope: Scope,
+        columns: Sequence[str],
+        numbers: Collection[str],
+        conditions: Sequence[pl.Expr],
+    ) -> Iterator["Launches"]:
+        """All launches, a million or so at a time. Those of several passes come at once."""
+        window = partial(cls, scope, columns, numbers, conditions, None)
+        if scope.capture.read_passes() > 1:
+            yield window()
+            return
+        wanted, is_part = _needed(columns, numbers, conditions, False), False
+        held: list[pl.DataFrame] = []
+        for frame in scope.read_batches("dispatches", wanted):
+            if sum(map(len, held)) >= WINDOW_LAUNCHES:
+                yield window(pl.concat(held), is_part := True)
+                held = []
+            held.append(frame[wanted])
+        yield window(pl.concat(held) if held else None, is_part)
 
     def batches(self, counters: frozenset[str] | None, only: Rows | None = None) -> Iterator[Batch]:
         """Each launch, or each of the sorted rows `only`, once. One without samples comes too."""
@@ -104,12 +129,14 @@ class Launches:
         return most["kind"].to_numpy(), most["len"].cast(pl.Float64).to_numpy()
 
     def numbers(self, rows: Rows) -> dict[str, NDArray[np.float64]]:
-        return {
-            name: column.gather(rows).cast(pl.Float64).to_numpy()
-            for name, column in self._number_columns.items()
-        }
+        return {name: column[rows] for name, column in self._number_arrays.items()}
 
     @cached_property
+    def _number_arrays(self) -> dict[str, NDArray[np.float64]]:
+        return {
+            name: its.cast(pl.Float64).to_numpy() for name, its in self._number_columns().items()
+        }
+
     def _number_columns(self) -> dict[str, pl.Series]:
         """A pass that lacks a value, as an old counter file lacks times, takes the launch's."""
         columns = {name: self.frame[name] for name in self._numbers}
@@ -124,13 +151,7 @@ class Launches:
         return columns
 
     def _uncounted(self, rows: Rows) -> Iterator[Batch]:
-        agents = self.scope.read_dispatches(["dispatch_key", "agent_id"])
-        keys = self.frame["dispatch_key"].gather(rows).to_numpy()
-        agent_ids = (
-            agents["agent_id"]
-            .fill_null(-1)
-            .gather(rows_of(agents["dispatch_key"].to_numpy(), keys))
-        )
+        agent_ids = self.frame["agent_id"].gather(rows).fill_null(-1)
         for agent_id in agent_ids.unique():
             own = rows[(agent_ids == agent_id).to_numpy()]
             for part in np.array_split(own, 1 + (len(own) >> 16)):
@@ -155,7 +176,7 @@ class Launches:
         keys = self.frame["dispatch_key"].to_numpy()
         keys = keys if only is None else keys[only]
         is_whole, awaited = self._is_whole and only is None, len(keys)
-        for block, rows, causes in self._blocks(keys, counters, is_whole):
+        for block, rows, causes in self._blocks(keys, counters, is_whole and not self._is_part):
             spoilt = frozenset((0, *cause) for cause in causes)
             yield Batch(rows if only is None else only[rows], ((0, block.layout),), block, spoilt)
             awaited -= len(rows)
@@ -206,6 +227,14 @@ class Launches:
                 data = np.hstack([values[i][places[i, own]] for i in present])
                 block = Block(Layout(spans), agent_id, window[own], data)
                 yield Batch(window[own], tuple(layouts.items()), block, spoilt)
+
+
+def _needed(
+    columns: Sequence[str], numbers: Collection[str], conditions: Sequence[pl.Expr], joined: bool
+) -> list[str]:
+    of_passes = ["launch_key", "pass_id", "timed"] if joined else []
+    wanted = ["dispatch_key", "agent_id", *columns, *numbers, *columns_of(conditions), *of_passes]
+    return list(dict.fromkeys(wanted))
 
 
 def all_collected(scope: Scope, agent_id: int) -> PassLayouts:

@@ -149,11 +149,12 @@ def _by_group(selection: Selection, formulas: Sequence[Formula], by: list[str]) 
         )
         for scope in selection.scopes(about(conditions, selection.pruning)):
             evaluation = Evaluation(scope, wanted, [*groups.columns, "duration_ns"], conditions)
-            adding = _Adding(evaluation, groups.add(evaluation.launches), totals)
-            adding.add_complete()
+            for launches in evaluation.windows():
+                adding = _Adding(evaluation, groups.add(launches), totals)
+                adding.add_complete()
+                selection.require(set(wanted) - evaluation.computed)
+                adding.add_incomplete()
             selection.confirm(evaluation)
-            adding.add_incomplete()
-            evaluation.report()
             captures.append(scope.capture)
         (columns, cells), found = groups.finished(), []
         for total in totals:
@@ -252,9 +253,7 @@ class _Adding:
         trees = {formula: terms for formula, (terms, _) in outlines.items()}
         outcome = self.evaluation.run(batch, binding, trees, "groups")
         launches, cells = self.evaluation.launches, self.cells[batch.rows]
-        times = launches.frame["duration_ns"].gather(batch.rows)
-        # A launch without a duration still counts, and with none at all the mean is a plain one.
-        durations = times.fill_null(1).clip(1).cast(pl.Float64).to_numpy()
+        durations = self._durations[batch.rows]
         for total in usable:
             terms, outline = outlines[total.formula]
             values = np.concatenate(
@@ -270,6 +269,12 @@ class _Adding:
                     kept = ~np.isnan(values[counted]).all(axis=0)
                     total.leave_out(cells[~kept])
             total.add(binding, cells[kept], durations[kept], values[:, kept])
+
+    @cached_property
+    def _durations(self) -> Reals:
+        """A launch without one still counts, and with none at all the mean is a plain one."""
+        times = self.evaluation.launches.frame["duration_ns"]
+        return times.fill_null(1).clip(1).cast(pl.Float64).to_numpy()
 
     @cached_property
     def _is_partial(self) -> bool:
@@ -325,9 +330,10 @@ class Totals:
         running.add(_LAUNCHES, cells)
         running.add(_TIME, cells, durations)
         for column, (values, is_rate) in enumerate(zip(terms, outline.rates, strict=True)):
-            present = values == values
-            shares = present * (durations if is_rate else 1.0)
-            running.add(_TERMS + 2 * column, cells, np.where(present, values, 0) * shares)
+            shares, present = durations if is_rate else 1.0, values == values
+            if not present.all():
+                values, shares = np.where(present, values, 0), present * shares
+            running.add(_TERMS + 2 * column, cells, values * shares)
             running.add(_TERMS + 2 * column + 1, cells, shares)
 
     def spoil(self, cells: Rows) -> None:

@@ -25,6 +25,7 @@ from numpy.typing import NDArray
 from rocprof_pipeline.assembly.capture import Capture, Collected
 from rocprof_pipeline.assembly.keys import REPLAY_SHIFT
 from rocprof_pipeline.counters.layouts import MAX_INSTANCES, Block, Dimensions, Layout, Span
+from rocprof_pipeline.kernels.inputs import is_large
 from rocprof_pipeline.kernels.threads import in_threads
 from rocprof_pipeline.store.folders import Folder
 from rocprof_pipeline.store.parquet import open_reader, open_writer, polars_schema
@@ -40,6 +41,7 @@ CHUNK_VALUES = 1 << 22
 CHUNK_ROWS = 1 << 20
 # Counters with fewer values than this in a chunk share a row group, which keeps the footer small.
 GROUP_VALUES = 1 << 17
+_VALUES = STORED["samples"].get_field_index("values")
 _UFUNCS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 Keys = NDArray[np.int64]
 Reals = NDArray[np.float64]
@@ -130,6 +132,7 @@ def write_samples(path: Path, capture: Capture) -> tuple[int, int, list[Layout]]
     options = {
         # Decoding bounds a query, and zstd takes half as long again for a seventh fewer bytes.
         "compression": "lz4",
+        "data_page_version": "2.0",
         "use_dictionary": ["capture_id", "counter", "layout_id"],
         "column_encoding": {
             **dict.fromkeys(("values.list.element", *REDUCTIONS), "BYTE_STREAM_SPLIT"),
@@ -232,6 +235,9 @@ class SampleFile:
             layouts = layouts_from(described)
             self.collected = [Collected(a, p, layouts[layout]) for a, p, layout in index.collected]
             self._chunks = list(_with_groups(index.chunks, layouts))
+        self.is_large = is_large(
+            sum(c.dispatches * layouts[c.layout_id].width for c in index.chunks)
+        )
 
     @contextmanager
     def guard(self) -> Iterator[None]:
@@ -306,6 +312,8 @@ class _ChunkReader:
         dispatches, layout = self.chunk.dispatches, self.layout
 
         def fill(group: int) -> None:
+            if self.samples.is_large and self._read_pages(group, matrix):
+                return
             flat = np.from_dlpack(self._read([group], ["values"])[0].chunk(0).values)
             spans = self.groups[group]
             ends = np.cumsum([span.count * dispatches for span in spans[:-1]], dtype=np.int64)
@@ -318,6 +326,13 @@ class _ChunkReader:
             matrix = np.frombuffer(buffer).reshape(dispatches, layout.width)
             in_threads(fill, self.groups)
         return matrix
+
+    def _read_pages(self, group: int, matrix: Reals) -> bool:
+        from rocprof_pipeline.store.pages import read_lists
+
+        column = self.samples.metadata.row_group(group).column(_VALUES)
+        slots = [self.layout.slots[span.counter] for span in self.groups[group]]
+        return read_lists(self.file, column, matrix, slots)
 
     def _read(self, groups: list[int], columns: Sequence[str]) -> list[Any]:
         reader = open_reader(self.file, metadata=self.samples.metadata)

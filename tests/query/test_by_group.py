@@ -3,6 +3,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
 
 import rocprof_pipeline as rp
 from tests.query.made import counter_csv
@@ -201,3 +202,17 @@ def test_passes_that_launched_other_grids_are_still_one_program(shared):
     for by in ([], "kernel_name"):
         found = profile.metrics("SQ_WAVES", "duration_ns", x="SQ_WAVES/duration_ns", by=by)
         assert found.collect().row(0)[-3:] == (384, 6000, 384 / 6000)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_launches_in_windows_give_the_same_groups(monkeypatch, tmp_path, stored):
+    monkeypatch.setattr("rocprof_pipeline.assembly.dispatches.WINDOW_ROWS", 256)
+    monkeypatch.setattr("rocprof_pipeline.store.parquet.regrouped.__defaults__", (1 << 14,))
+    names, found = ("VALUBusy", "L2CacheHit", "GRBM_GUI_ACTIVE_max"), []
+    rp.simulate(dispatches=1000, counters=names).write(tmp_path)
+    for window in (1, 1 << 20):
+        monkeypatch.setattr("rocprof_pipeline.query.launches.WINDOW_LAUNCHES", window)
+        profile = rp.scan(tmp_path) if stored else rp.simulate(dispatches=1000, counters=names)
+        for part in (profile, profile.filter(pl.col("dispatch_id") % 3 == 0)):
+            found.append(part.metrics(*names, by="kernel_name").collect())
+    assert_frame_equal(pl.concat(found[:2]), pl.concat(found[2:]), rel_tol=1e-12)

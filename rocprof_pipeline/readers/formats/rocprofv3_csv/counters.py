@@ -169,7 +169,7 @@ def _looks_in_order(part: Part) -> bool:
 def _is_in_order(part: Part) -> bool:
     ids = (frame["Dispatch_Id"].to_numpy() for frame in part.frames("Dispatch_Id"))
     firsts = np.concatenate([np.zeros(0, np.int64), *(each[run_starts(each)] for each in ids)])
-    return not len(firsts) or len(np.unique(firsts)) == len(run_starts(firsts))
+    return not len(firsts) or bool(np.diff(np.sort(firsts[run_starts(firsts)])).all())
 
 
 def _sorted(part: Part) -> Iterator[pl.DataFrame | Diagnostic]:
