@@ -116,6 +116,8 @@ def _is_repeat(one: Member, other: Member, ask: Ask) -> bool:
     ours, theirs = one.traits, other.traits
     stated = [(getattr(ours, n), getattr(theirs, n)) for n in ("guid", "host", "pid", "job_id")]
     stated += [(one.place.rank, other.place.rank), (one.place.pass_id, other.place.pass_id)]
+    if ours.run and ours.run == theirs.run:
+        stated.append((ours.pass_id, theirs.pass_id))
     if ours.path == theirs.path or any(None not in pair and pair[0] != pair[1] for pair in stated):
         return False
     if ours.format == theirs.format:
