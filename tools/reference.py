@@ -21,7 +21,7 @@ EXIT_CODES = {
     "0": "Success",
     "1": "An error, a capture of a batch that failed, a failed check, or a closed pipe",
     "2": "Wrong usage",
-    "3": "`diff` found a slowdown beyond its threshold",
+    "3": "`diff` or `history` found a slowdown beyond its threshold",
     "130": "Stopped by Ctrl-C",
 }
 

@@ -1,8 +1,7 @@
 """An archive into a lake, a capture a task."""
 
 import os
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -25,7 +24,14 @@ from rocprof_pipeline.discovery.find import (
 from rocprof_pipeline.discovery.folders import Question, first_records, look
 from rocprof_pipeline.discovery.runs import Group, check_group
 from rocprof_pipeline.profile.opening import UserDefinitions, options_of
-from rocprof_pipeline.profile.storing import Conversion, Metrics, Result, Tags, results_frame
+from rocprof_pipeline.profile.storing import (
+    Conversion,
+    Metrics,
+    Result,
+    Tags,
+    results_frame,
+    settled,
+)
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.locations import (
     Listing,
@@ -38,6 +44,7 @@ from rocprof_pipeline.readers.locations import (
     resolve,
     shown,
 )
+from rocprof_pipeline.store.catalog import LakeCatalog
 from rocprof_pipeline.store.folders import CHECKPOINTS, ObjectFolder
 from rocprof_pipeline.store.lake import Lake, Location
 from rocprof_pipeline.store.manifests import Manifest
@@ -93,12 +100,13 @@ def batch(
         if not runs and all(result.status != "failed" for result in results):
             hint = "; `convert` copies the captures of a lake" if listed.lakes else ""
             raise SourceError(name, f"no capture was found there{hint}")
-        conversion.settle()
+        catalog = settled(conversion.lake, audit=True)
         # What could not be read this time may be readable the next, so it is not remembered.
         ledger.folders = {key: folder for key, folder in folders.items() if folder.sound}
         ledger.save()
-        results += _convert_all(runs, unseen, conversion, supplied, ledger, work)
+        results += _convert_all(runs, unseen, conversion, supplied, ledger, catalog, work)
     ledger.save()
+    LakeCatalog.read(conversion.lake).keep_up()
     # On a terminal the end of the table is what is seen, so failures come last.
     results.sort(key=lambda result: (_ORDER.index(result.status), natural(result.source)))
     return results_frame(results)
@@ -202,9 +210,10 @@ def _convert_all(
     conversion: Conversion,
     agent: Supplied,
     ledger: Ledger,
+    catalog: LakeCatalog,
     work: Work,
 ) -> Iterator[Result]:
-    stored, request = _Stored(conversion.lake), _request(conversion)
+    stored, request = _Stored(catalog), _request(conversion)
     done, ledger.runs, tasks = ledger.runs, {}, []
     for found in runs:
         key = _fingerprint(found.files)
@@ -239,28 +248,19 @@ def _request(conversion: Conversion) -> str:
 class _Stored:
     """The lake's manifests, indexed so that the work grows in step with the archive."""
 
-    def __init__(self, lake: Lake) -> None:
-        manifests = lake.manifests()
-        missing = lake.missing(manifests)
-        self.by_id: dict[str | None, Manifest] = {}
-        self.by_sources: dict[str, Manifest] = {}
-        self._by_clue: dict[Hashable, list[Manifest]] = defaultdict(list)
-        for manifest in manifests:
-            # One that lacks a file is converted again.
-            if not missing or missing.isdisjoint(files_of(manifest)):
-                self.by_id[manifest.capture_id] = manifest
-                if manifest.run:
-                    self.by_sources[fingerprint(manifest.run.sources)] = manifest
-            if run := manifest.run:
-                paths = [source.path for source in run.sources[:1]]
-                for clue in (*paths, (run.origin, run.processes[0].name)):
-                    self._by_clue[clue].append(manifest)
+    def __init__(self, catalog: LakeCatalog) -> None:
+        manifests = catalog.manifests()
+        missing = catalog.lake.missing(manifests)
+        # One that lacks a file is converted again.
+        whole = [its for its in manifests if not missing or missing.isdisjoint(files_of(its))]
+        self.by_id: dict[str | None, Manifest] = {its.capture_id: its for its in whole}
+        self.by_sources = {fingerprint(its.run.sources): its for its in whole if its.run}
+        self._catalog = catalog
 
     def near(self, found: FoundCapture) -> list[Manifest]:
-        """At least those that it may supersede."""
-        names = [(_origin(found), str(m.traits.pid or m.traits.prefix)) for m in found.run.members]
-        clues = [*names, *(source.path for source in sources_of(found.files))]
-        return list({m.capture_id: m for c in clues for m in self._by_clue.get(c, ())}.values())
+        names = (str(member.traits.pid or member.traits.prefix) for member in found.run.members)
+        paths = (source.path for source in sources_of(found.files))
+        return self._catalog.near(_origin(found), paths, names)
 
 
 def _convert(task: _Task) -> Result:
@@ -273,7 +273,7 @@ def _convert(task: _Task) -> Result:
             processes = found.look_again()
             for number, index in enumerate(processes if len(processes) > 1 else ()):
                 name = f"{checkpoints}/{digest(__version__, number)}"
-                processes[index] = checkpointed(processes[index], lake.folder, name, drafts)
+                processes[index] = checkpointed(processes[index], lake.folder, name, drafts.root)
             capture = found.open(task.agent, False, True, processes)
         result = task.conversion.run(capture, task.others)
         if len(found.addresses) > 1:

@@ -10,10 +10,12 @@ from rocprof_pipeline.profile.opening import UserDefinitions, options_of
 from rocprof_pipeline.profile.stored_metrics import Outcome, store_metrics
 from rocprof_pipeline.profile.storing import Conversion, Metrics
 from rocprof_pipeline.query.scope import Options
+from rocprof_pipeline.store.catalog import LakeCatalog
 from rocprof_pipeline.store.lake import Lake, Location
 from rocprof_pipeline.store.manifests import StoredMetric
 from rocprof_pipeline.store.parquet import polars_schema
-from rocprof_pipeline.store.stored import StoredCapture, read_metric
+from rocprof_pipeline.store.schemas import Part
+from rocprof_pipeline.store.stored import StoredCapture
 from rocprof_pipeline.tables.errors import ProfilerError
 
 Row = dict[str, Any]
@@ -52,14 +54,19 @@ def recompute(
     """
     opened = Lake.existing(lake)
     conversion = Conversion.of(opened, None, metrics, options_of(definitions, False, "null"))
-    names = {m.capture_id: m.capture.name for m in opened.manifests()}
-    rows: list[Row] = []
+    catalog = LakeCatalog.read(opened, audit=True)
+    names = {m.capture_id: m.capture.name for m in catalog.manifests()}
+    rows: list[Row] = [
+        {"capture_id": its, "status": "failed", "reason": str(error)}
+        for its, error in catalog.damaged.items()
+    ]
     with working(workers, scheduler, progress) as work:
         for capture_id, found in work.outcomes(partial(_recompute, conversion), names):
             if isinstance(found, ProfilerError):
                 opened.folder.refuse_outage()
                 found = [{"status": "failed", "reason": str(found)}]
             rows += [{"source": names[capture_id], "capture_id": capture_id, **r} for r in found]
+    LakeCatalog.read(opened).keep_up()
     return pl.DataFrame(rows, _RESULT).sort("source", "capture_id", maintain_order=True)
 
 
@@ -69,6 +76,7 @@ def _recompute(conversion: Conversion, capture_id: str) -> list[Row]:
     if not (asked := conversion.metrics or stored):
         return [{"status": "skipped", "reason": "it stores no metric, and none was named"}]
     outcomes = store_metrics(capture, asked, Options(definitions=conversion.definitions))
+    capture = StoredCapture(conversion.lake, capture_id)  # With what it has gained.
     return [_compared(capture, outcome) for outcome in outcomes]
 
 
@@ -93,7 +101,7 @@ def _compared(capture: StoredCapture, outcome: Outcome) -> Row:
 
 def _values(capture: StoredCapture, entry: StoredMetric) -> pl.DataFrame:
     columns = ["value", "formula", "origin", "doubts"]
-    frames = read_metric(capture.lake, capture.read_id(), entry, columns)
+    frames = capture.parts.frames(Part("metrics", entry.formula_id), columns)
     return pl.concat([pl.DataFrame(schema=polars_schema("metrics"))[columns], *frames])
 
 

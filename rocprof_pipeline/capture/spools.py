@@ -70,13 +70,13 @@ class Spools:
         """The capture, from the destination if there is one. The spools go once it is there."""
         if self.destination is None:
             return self.capture()
+        from rocprof_pipeline.profile.storing import Conversion
         from rocprof_pipeline.store.lake import Lake
         from rocprof_pipeline.store.stored import StoredCapture
-        from rocprof_pipeline.store.writing import write_capture
 
         lake, capture = Lake(self.destination), self.capture(keep=False)
         try:
-            write_capture(capture, lake, tags={}, others=())
+            Conversion(lake).run(capture, ())
         except ProfilerError as error:
             message = f"{error}. Nothing is lost: `convert` or `scan` the spools in {self.folder}."
             raise ProfilerError(message, error.status) from error

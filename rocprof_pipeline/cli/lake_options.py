@@ -1,6 +1,7 @@
 """The arguments that the commands of the lake share, and the way that they end."""
 
 from collections.abc import Collection
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -20,6 +21,10 @@ Tags = Annotated[
     list[str] | None,
     typer.Option("--tag", metavar="KEY=VALUE", help="A tag for each capture. Can be repeated."),
 ]
+Time = Annotated[
+    str | None,
+    typer.Option("--time", metavar="TIME", help="When it ran, in ISO 8601; UTC without a zone."),
+]
 Workers = Annotated[
     int | None,
     typer.Option("--workers", min=1, metavar="N", help="Local processes; one a core by default."),
@@ -35,6 +40,13 @@ def tags_in(tags: list[str] | None) -> dict[str, str]:
         if "=" not in tag:
             raise ProfilerError(f"--tag {tag}: a tag is KEY=VALUE.")
     return dict(tag.split("=", 1) for tag in tags or ())
+
+
+def time_in(text: str | None, option: str = "--time") -> datetime | None:
+    try:
+        return None if text is None else datetime.fromisoformat(text)
+    except ValueError:
+        raise ProfilerError(f"{option} {text}: write a time as 2026-03-01T02:30:00Z.") from None
 
 
 def conclude(results: "pl.DataFrame", format: Format, bad: Collection[str] = ("failed",)) -> None:

@@ -61,13 +61,14 @@ def opened(
     if found.lakes:
         from rocprof_pipeline.store.stored import open_lake
 
-        lakes = (open_lake(lake, found.diagnostics) for lake in found.lakes)
+        lakes = [open_lake(lake, options.journal.report) for lake in found.lakes]
         stored = {each.read_id(): each for lake in lakes for each in lake}
         # A run that was converted beside its source counts once.
         captures = [each for each in captures if each.read_id() not in stored]
         captures += stored.values()
-        tags = {tag for each in stored.values() for tag in each.description.tags or ()}
-        options = replace(options, tags=tag_columns({tag.partition("=")[0] for tag in tags}))
+        scans = (lake[0].scan for lake in lakes if lake)
+        keys = {key for scan in scans if scan for key in scan.tag_keys}
+        options = replace(options, tags=tag_columns(keys))
     options.journal.report(None, found.diagnostics)
     for capture in found.captures:
         options.journal.announce(capture.diagnostics())

@@ -3,6 +3,7 @@
 import os
 import pickle
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
@@ -87,7 +88,8 @@ class Profile:
 
     @property
     def plot(self) -> "Plots":
-        """Altair charts: `kernels`, `timeline`, `metric`, `heatmap`, `roofline` and `diff`.
+        """Altair charts: `kernels`, `timeline`, `metric`, `heatmap`, `roofline`, `diff`,
+        `history`.
 
         >>> import rocprof_pipeline as rp
         >>> type(rp.simulate().plot.kernels()).__name__
@@ -348,6 +350,26 @@ class Profile:
 
         return metrics_over_time(self._selection, names, formulas)
 
+    def history(self, /, *names: str, by: By = "kernel_name", **formulas: str) -> pl.LazyFrame:
+        """Each kernel or group over time: a row for each capture, with its time and any metrics.
+
+        `change` is "slower" or "faster" on the first run of a lasting change in `mean_ns`, judged
+        against the noise between runs. A metric is the one that the lake stores, or else computed.
+        Each architecture, and each value of a tag in `by`, has a history of its own.
+
+        >>> import datetime, tempfile, rocprof_pipeline as rp
+        >>> lake = tempfile.mkdtemp()
+        >>> for day in range(1, 9):
+        ...     run = rp.simulate(seed=day, counters=[], slowdown={"gemm_fp16": 1 + (day > 4) / 2})
+        ...     _ = run.write(lake, tags={"night": day}, time=datetime.datetime(2026, 3, day))
+        >>> found = rp.scan(lake).history(by="short_name").drop_nulls("change")
+        >>> found.select("night", "short_name", "change").collect().rows()
+        [('5', 'gemm_fp16', 'slower')]
+        """
+        from rocprof_pipeline.analysis.history import history
+
+        return history(self._selection, names, formulas, by)
+
     def panels(
         self,
         folder: str | os.PathLike[str] | None = None,
@@ -379,12 +401,14 @@ class Profile:
         *,
         tags: Mapping[str, object] | None = None,
         metrics: str | Iterable[str] | Mapping[str, str] | None = None,
+        time: datetime | None = None,
     ) -> pl.DataFrame:
         """Add the captures to the lake `destination`, a folder or an s3:// URL, without loss.
 
-        A capture that is there already only gains `tags` and `metrics`. `metrics` are names, or a
-        dict of formulas by name, whose values are stored too. The result has a row for each
-        capture, and for each file that belongs to none.
+        A capture that is there already only gains `tags`, `metrics` and `time`. `metrics` are
+        names, or a dict of formulas by name, whose values are stored too. `time` is when it ran,
+        in UTC unless it has a zone. The result has a row for each capture, and for each file that
+        belongs to none.
 
         >>> import tempfile, rocprof_pipeline as rp
         >>> lake, profile = tempfile.mkdtemp(), rp.simulate()
@@ -393,7 +417,7 @@ class Profile:
         """
         from rocprof_pipeline.profile.storing import write
 
-        return write(self._selection, destination, tags, metrics)
+        return write(self._selection, destination, tags, metrics, time)
 
     def write_report(self, path: str | os.PathLike[str], *, peaks: Peaks = None) -> None:
         """Write the findings, a page for each kernel and a timeline as one HTML file that needs no

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import cast
 
 import msgspec
@@ -11,6 +10,7 @@ import polars as pl
 import xxhash
 from msgspec.structs import replace
 
+from rocprof_pipeline.analysis.summaries import groupings, metric_summaries
 from rocprof_pipeline.metrics import library
 from rocprof_pipeline.metrics.catalog import Catalog
 from rocprof_pipeline.metrics.definition import Definition
@@ -26,9 +26,13 @@ from rocprof_pipeline.query.evaluation import (
     require,
 )
 from rocprof_pipeline.query.scope import Options, Scope
+from rocprof_pipeline.store.folders import Drafts
 from rocprof_pipeline.store.lake import Lake
-from rocprof_pipeline.store.manifests import Manifest, StoredMetric
-from rocprof_pipeline.store.stored import StoredCapture, publish_metrics, read_metric
+from rocprof_pipeline.store.manifests import Manifest, StoredMetric, Summary
+from rocprof_pipeline.store.parquet import write_table
+from rocprof_pipeline.store.parts import Parts
+from rocprof_pipeline.store.schemas import Part, own_file
+from rocprof_pipeline.store.stored import StoredCapture
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError, Unavailable
 
@@ -61,32 +65,74 @@ def store_metrics(
     if manifest.with_metrics(entries) != manifest:
         with lake.drafts(capture_id) as drafts:
             lake.manifest(capture_id)  # One that is superseded gets no more files.
-            publish_metrics(lake, capture_id, frames, drafts)
-            lake.commit(capture_id, lambda now: now.with_metrics(entries), drafts)
+            drafts.publish_to(lake.folder, _drafted(manifest, frames, drafts))
+            lake.add(manifest, lambda now: now.with_metrics(entries), drafts)
     return outcomes
 
 
-def carried(lake: Lake, new: Manifest, old: Manifest, drafts: Path) -> list[StoredMetric]:
+def draft_metrics(
+    capture: StoredCapture, asked: Mapping[str, str], options: Options, drafts: Drafts
+) -> list[Outcome]:
+    """The same for a capture that is itself a draft."""
+    outcomes, frames = _evaluated(capture, asked, options)
+    _drafted(capture.manifest, frames, drafts)
+    return outcomes
+
+
+def carried(lake: Lake, new: Manifest, old: Manifest, drafts: Drafts) -> list[StoredMetric]:
     """The metrics of `old`, computed for `new`, whose tables are in the lake by now."""
-    capture, entries = StoredCapture(lake, new.capture_id), []
-    capture.manifest = new
+    capture, entries = StoredCapture.of(lake, new), []
     for entry in old.metrics:
-        options = Options(definitions=_definitions_of(entry, lake, old.capture_id, capture))
+        options = Options(definitions=_definitions_of(entry, Parts(lake, old), capture))
         (outcome,), frames = _evaluated(capture, {entry.metric: entry.asked}, options)
-        publish_metrics(lake, new.capture_id, frames, drafts)
+        drafts.publish_to(lake.folder, _drafted(new, frames, drafts))
         if outcome.new:
             entries.append(replace(outcome.new, current=entry.current))
     return entries
 
 
-def _definitions_of(
-    entry: StoredMetric, lake: Lake, old_id: str, new: StoredCapture
-) -> tuple[Definitions, ...]:
+def summarised_metrics(capture: StoredCapture, drafts: Drafts) -> list[StoredMetric]:
+    """The current metrics that version 1 stored, each with a summary, which is published."""
+    manifest, entries = capture.manifest, []
+    for entry in (entry for entry in manifest.current_metrics if not entry.summary):
+        scope = Scope(capture, Options(definitions=_definitions_of(entry, capture.parts, capture)))
+        try:
+            (formula,) = formulas_of((), {entry.metric: entry.asked})
+            summary, frames = _summarised(scope, {formula: entry.formula_id})
+        except (SourceError, Unavailable):
+            raise
+        except ProfilerError:  # This release cannot compute it. Its launches' values stay.
+            continue
+        drafts.publish_to(capture.lake.folder, _drafted(manifest, frames, drafts))
+        entries.append(replace(entry, summary=summary))
+    return entries
+
+
+def _drafted(manifest: Manifest, frames: Mapping[Part, pl.DataFrame], drafts: Drafts) -> list[str]:
+    """The names of their files, which count once the manifest lists them."""
+    files = {own_file(manifest, part): (part, frame) for part, frame in frames.items()}
+    return [
+        name
+        for name, (part, frame) in files.items()
+        if write_table(drafts.path(name), part.table, manifest.capture_id, [frame])
+    ]
+
+
+def _summarised(
+    scope: Scope, ids: Mapping[Formula, str]
+) -> tuple[Summary, dict[Part, pl.DataFrame]]:
+    frame = metric_summaries(scope, {its: formula.text for formula, its in ids.items()})
+    name = xxhash.xxh3_64_hexdigest(msgspec.json.encode([groupings(scope), sorted(ids.values())]))
+    return Summary(name, frame.height), {Part("metric_summaries", name): frame}
+
+
+def _definitions_of(entry: StoredMetric, old: Parts, new: StoredCapture) -> tuple[Definitions, ...]:
     """The user's definitions that `entry` was computed with, which live on only in its rows."""
+    part = Part("metrics", entry.formula_id)
     try:
         meanings = {
             row
-            for frame in read_metric(lake, old_id, entry, ["launch_key", "formula", "origin"])
+            for frame in old.frames(part, ["launch_key", "formula", "origin"])
             for row in frame.unique(["formula", "origin"], keep="first").iter_rows()
         }
     except SourceError:  # Its file is lost, and what was asked for is all that is known.
@@ -112,8 +158,8 @@ def _definitions_of(
 
 def _evaluated(
     capture: StoredCapture, asked: Mapping[str, str], options: Options
-) -> tuple[list[Outcome], dict[str, pl.DataFrame]]:
-    """With the rows of those that are not stored yet, by `formula_id`."""
+) -> tuple[list[Outcome], dict[Part, pl.DataFrame]]:
+    """With the rows of those that are not stored yet, and their summary."""
     scope, formulas = Scope(capture, options), formulas_of((), asked)
     before = {entry.metric: entry for entry in capture.manifest.metrics if entry.current}
     known = {entry.formula_id: replace(entry, current=True) for entry in capture.manifest.metrics}
@@ -128,9 +174,10 @@ def _evaluated(
             reasons[formula] = str(error).removeprefix(f"{capture.name}: ")
     ids = {formula: _formula_id(formula, meaning) for formula, meaning in meanings.items()}
     entries = {formula: known[ids[formula]] for formula in ids if ids[formula] in known}
-    frames = {}
-    for formula, rows, diagnostics in _computed(scope, [f for f in ids if f not in entries]):
-        frames[ids[formula]] = rows.join(
+    lacking = {formula: its for formula, its in ids.items() if formula not in entries}
+    summary, frames = _summarised(scope, lacking) if lacking else (None, {})
+    for formula, rows, diagnostics in _computed(scope, list(lacking)):
+        frames[Part("metrics", ids[formula])] = rows.join(
             meanings[formula], on="agent_id", how="left", maintain_order="left"
         ).with_columns(
             metric=pl.lit(formula.title),
@@ -139,7 +186,9 @@ def _evaluated(
                 " ".join(sorted({found.code for found in diagnostics})) or None, pl.String
             ),
         )
-        entries[formula] = StoredMetric(formula.title, formula.text, ids[formula], rows.height)
+        entries[formula] = StoredMetric(
+            formula.title, formula.text, ids[formula], rows.height, True, summary
+        )
     outcomes = [
         Outcome(f.title, before.get(f.title), entries.get(f), reasons.get(f)) for f in formulas
     ]

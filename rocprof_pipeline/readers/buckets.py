@@ -5,7 +5,7 @@ import io
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +17,7 @@ from rocprof_pipeline.tables.errors import Unavailable
 ATTEMPTS = 3
 REQUESTS_AT_ONCE = 16
 _CONNECT_SECONDS = 5
+_DELETED_AT_ONCE = 1000
 _SILENT_SECONDS = 30
 # Most files of a lake are smaller, and so take one request.
 _FIRST_READ_BYTES = 1 << 16
@@ -121,9 +122,39 @@ class Bucket:
             origin = {"Bucket": bucket, "Key": source.partition("/")[2]}
             client.copy_object(Bucket=bucket, Key=key, CopySource=origin)
 
-    def delete(self, path: str) -> None:
+    def delete(self, path: str, etag: str = "") -> None:
         with self._asking(path) as (client, bucket, key):
-            client.delete_object(Bucket=bucket, Key=key)
+            client.delete_object(Bucket=bucket, Key=key, **({"IfMatch": etag} if etag else {}))
+
+    def delete_all(self, paths: Sequence[str]) -> None:
+        for start in range(0, len(paths), _DELETED_AT_ONCE):
+            keys = [{"Key": path.partition("/")[2]} for path in paths[start:][:_DELETED_AT_ONCE]]
+            with self._asking(paths[start]) as (client, bucket, _):
+                answer = client.delete_objects(
+                    Bucket=bucket, Delete={"Objects": keys, "Quiet": True}
+                )
+            for error in answer.get("Errors", ()):
+                cause = f"the store refused to delete it: {error.get('Message')}"
+                raise Unavailable(f"s3://{bucket}/{error.get('Key')}", cause)
+
+    def open_uploads(self, prefix: str) -> Iterator[Entry]:
+        """Multipart uploads, each with the time of its latest part and its ID for an `etag`."""
+        with self._asking(prefix) as (client, bucket, key):
+            pages = client.get_paginator("list_multipart_uploads").paginate
+            for upload in pages(Bucket=bucket, Prefix=key).search("Uploads || `[]`"):
+                own = {"Bucket": bucket, "Key": upload["Key"], "UploadId": upload["UploadId"]}
+                with suppress(client.exceptions.NoSuchUpload):  # It has just ended.
+                    parts = client.get_paginator("list_parts").paginate(**own)
+                    times = [*parts.search("Parts[].LastModified"), upload.get("Initiated")]
+                    latest = max((int(its.timestamp()) for its in times if its), default=0)
+                    yield Entry(f"{bucket}/{upload['Key']}", 0, latest * 10**9, upload["UploadId"])
+
+    def abort(self, upload: Entry) -> None:
+        with (
+            self._asking(upload.path) as (client, bucket, key),
+            suppress(client.exceptions.NoSuchUpload),
+        ):
+            client.abort_multipart_upload(Bucket=bucket, Key=key, UploadId=upload.etag)
 
     def _pages(self, prefix: str, **options: Any) -> Iterator[Any]:
         with self._asking(prefix) as (client, bucket, key):

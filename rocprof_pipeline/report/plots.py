@@ -12,7 +12,7 @@ from rocprof_pipeline.analysis.busy import with_work
 from rocprof_pipeline.analysis.diff import TIME, diff
 from rocprof_pipeline.analysis.peaks import Peak, checked
 from rocprof_pipeline.query.metrics import metric_samples, metrics
-from rocprof_pipeline.query.selection import Selection
+from rocprof_pipeline.query.selection import By, Selection
 from rocprof_pipeline.report import charts, roofline
 from rocprof_pipeline.report.charts import alt
 from rocprof_pipeline.report.labels import labelled
@@ -164,6 +164,23 @@ class Plots:
         rows = changes.with_columns(pl.col(by).cast(pl.String)).collect()
         rows = labelled(_some(rows), by, pl.concat(its.table("kernels") for its in both))
         return _titled(charts.changes(rows, by), "Change in time", *both)
+
+    def history(
+        self, metric: str | None = None, *, by: By = "kernel_name", top: int = 8
+    ) -> "alt.LayerChart":
+        """The time of each kernel or group, or a metric, over the runs, with its lasting changes.
+
+        >>> import datetime, tempfile, rocprof_pipeline as rp
+        >>> lake = tempfile.mkdtemp()
+        >>> _ = rp.simulate().write(lake, time=datetime.datetime(2026, 3, 1))
+        >>> rp.scan(lake).plot.history().title.text
+        'Mean time by run'
+        """
+        from rocprof_pipeline.analysis.history import History
+        from rocprof_pipeline.report.history_chart import history_chart
+
+        asked = History.of(self._selection, [metric] if metric else [], {}, by)
+        return history_chart(asked, asked.frame([*asked.schema, "simulated"]), _count(top))
 
     def _top_kernels(self, top: int) -> pl.DataFrame:
         stats = statistics.kernel_times(self._selection, ["kernel_name"]).collect()

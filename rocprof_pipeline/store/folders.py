@@ -11,11 +11,12 @@ import shutil
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import pyarrow as pa
 from xxhash import xxh3_128_hexdigest
@@ -24,6 +25,9 @@ from rocprof_pipeline.readers.buckets import REQUESTS_AT_ONCE, Bucket, Conflict,
 from rocprof_pipeline.readers.locations import resolve, shown
 from rocprof_pipeline.readers.scratch import scratch_folder
 from rocprof_pipeline.tables.errors import SourceError, Unavailable
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # Lake engines pass over names that start with an underscore.
 DRAFTS = "_drafts"
@@ -39,6 +43,10 @@ class Folder(ABC):
     """
 
     requests_at_once = 1
+    # Whether listing the manifests takes so long that writers leave a note of each change.
+    notes_changes = False
+    # How many manifests a reader can open in the time that it takes to renew the catalog.
+    most_uncatalogued = 64
 
     def __init__(self, location: str, address: str) -> None:
         self.location = location.rstrip("/") or location
@@ -67,6 +75,44 @@ class Folder(ABC):
     def refuse_outage(self) -> None:
         with self.naming():
             self.names("")
+
+    def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Like `map`, with as many requests at once as the storage is good for."""
+        if self.requests_at_once == 1:
+            yield from map(work, items)
+            return
+        started: deque[Future[Result]] = deque()
+        with ThreadPoolExecutor(self.requests_at_once) as requests:
+            for item in items:
+                started.append(requests.submit(work, item))
+                if len(started) > self.requests_at_once:
+                    yield started.popleft().result()
+            while started:
+                yield started.popleft().result()
+
+    def is_locked(self, subject: str) -> bool:
+        """Whether a writer of `subject` is known to be at work."""
+        return False
+
+    def abandoned_uploads(self, clear: bool) -> list[str]:
+        """Uploads in parts that a dead writer left open, which are billed though not listed."""
+        return []
+
+    @abstractmethod
+    def stamps(self, folder: str) -> dict[str, str]:
+        """For each file in `folder`, a text that changes when the file does."""
+
+    @abstractmethod
+    def files(self, folder: str) -> dict[str, bool]:
+        """The names of all files under `folder`, and whether each is too new to be given up."""
+
+    @abstractmethod
+    def remove_files(self, names: Collection[str]) -> None:
+        """Those that are there."""
+
+    @abstractmethod
+    def remove_version(self, name: str, version: str) -> None:
+        """Remove a file if it still is of `version`."""
 
     @abstractmethod
     def open(self, name: str) -> pa.NativeFile | RemoteFile: ...
@@ -118,6 +164,32 @@ class DiskFolder(Folder):
         with suppress(OSError):
             return self.root.samefile(location)
         return False
+
+    def stamps(self, folder: str) -> dict[str, str]:
+        found = {}
+        with suppress(FileNotFoundError), os.scandir(self.root / folder) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):
+                    its = entry.stat()
+                    found[entry.name] = f"{its.st_ino} {its.st_size} {its.st_ctime_ns}"
+        return found
+
+    def files(self, folder: str) -> dict[str, bool]:
+        start = len(self.address.rstrip("/")) + 1
+        tree = os.walk(self.root / folder)
+        return {f"{parent[start:]}/{name}": False for parent, _, names in tree for name in names}
+
+    def remove_files(self, names: Collection[str]) -> None:
+        for name in names:
+            (self.root / name).unlink(missing_ok=True)
+        for parent in {name.rpartition("/")[0] for name in names if name.count("/") > 1}:
+            with suppress(OSError):  # Other files are in it.
+                (self.root / parent).rmdir()
+
+    def remove_version(self, name: str, version: str) -> None:
+        with self.drafts(xxh3_128_hexdigest(name.encode())), suppress(FileNotFoundError):
+            if self.read(name)[1] == version:
+                self.remove(name)
 
     def open(self, name: str) -> pa.NativeFile:
         return local_file(self.root / name)
@@ -184,12 +256,31 @@ class DiskFolder(Folder):
                 self.remove(name)
 
     def in_use(self, subject: str, name: str) -> bool:
+        return self.is_locked(subject)
+
+    def is_locked(self, subject: str) -> bool:
         with suppress(FileNotFoundError), (self.root / DRAFTS / f"{subject}.lock").open() as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except OSError:
                 return True
         return False
+
+
+class Drafts(DiskFolder):
+    """Files that are not published yet. They lie side by side, which saves making folders."""
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(str(root), root)
+
+    def path(self, name: str) -> Path:
+        return self.root / name.replace("/", ".")
+
+    def open(self, name: str) -> pa.NativeFile:
+        return local_file(self.path(name))
+
+    def publish_to(self, folder: Folder, names: Iterable[str]) -> None:
+        list(folder.each(lambda name: folder.publish(self.path(name), name), names))
 
 
 def local_file(path: Path, mode: str = "rb") -> pa.NativeFile:
@@ -224,10 +315,35 @@ class ObjectFolder(Folder):
     # There are no locks here, so a writer counts as dead once it has been silent for this long.
     grace_s = 3600.0
     requests_at_once = REQUESTS_AT_ONCE
+    notes_changes = True
+    most_uncatalogued = 8
 
     def __init__(self, location: str, bucket: Bucket, root: str) -> None:
         super().__init__(location, location)
         self._bucket, self._root = bucket, root.rstrip("/")
+
+    def stamps(self, folder: str) -> dict[str, str]:
+        start = len(self._path(folder)) + 1
+        return {
+            its.path[start:]: its.etag for its in self._bucket.entries(self._path(f"{folder}/"))
+        }
+
+    def files(self, folder: str) -> dict[str, bool]:
+        entries = self._bucket.entries(self._path(f"{folder}/"))
+        return {self._name(entry): self._is_new(entry) for entry in entries}
+
+    def remove_files(self, names: Collection[str]) -> None:
+        self._bucket.delete_all([*map(self._path, names)])
+
+    def remove_version(self, name: str, version: str) -> None:
+        with suppress(Conflict, FileNotFoundError):
+            self._bucket.delete(self._path(name), version)
+
+    def abandoned_uploads(self, clear: bool) -> list[str]:
+        old = [its for its in self._bucket.open_uploads(self._path("")) if not self._is_new(its)]
+        for upload in old if clear else ():
+            self._bucket.abort(upload)
+        return [*map(self._name, old)]
 
     def open(self, name: str) -> RemoteFile:
         return RemoteFile(self._bucket, self._path(name))
@@ -249,9 +365,8 @@ class ObjectFolder(Folder):
         tables = defaultdict(list)
         for name in names:
             tables[name.partition("/")[0]].append(name)
-        with ThreadPoolExecutor(self.requests_at_once) as requests:
-            prefixes = map(os.path.commonprefix, tables.values())
-            return set(names).difference(*requests.map(self._beginning, prefixes))
+        prefixes = map(os.path.commonprefix, tables.values())
+        return set(names).difference(*self.each(self._beginning, prefixes))
 
     def move(self, name: str, target: str) -> None:
         self._bucket.copy(self._path(name), self._path(target))
@@ -267,8 +382,7 @@ class ObjectFolder(Folder):
         self._bucket.upload(draft, self._path(name))
 
     def remove(self, name: str) -> None:
-        for entry in self._entries(name):
-            self._bucket.delete(entry.path)
+        self._bucket.delete_all([entry.path for entry in self._entries(name)])
 
     @contextmanager
     def drafts(self, subject: str) -> Iterator[Path]:
@@ -276,15 +390,20 @@ class ObjectFolder(Folder):
             yield Path(folder)
 
     def in_use(self, subject: str, name: str) -> bool:
-        ages = [time.time() - entry.mtime_ns / 1e9 for entry in self._entries(name)]
-        return not ages or min(ages) < self.grace_s  # Some servers list a prefix that is empty.
+        entries = self._entries(name)  # Some servers list a prefix that is empty.
+        return not entries or any(map(self._is_new, entries))
+
+    def _is_new(self, entry: Entry) -> bool:
+        return time.time() - entry.mtime_ns / 1e9 < self.grace_s
+
+    def _name(self, entry: Entry) -> str:
+        return entry.path.removeprefix(f"{self._root}/")
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}"
 
     def _beginning(self, prefix: str) -> list[str]:
-        found = self._bucket.entries(self._path(prefix))
-        return [entry.path.removeprefix(f"{self._root}/") for entry in found]
+        return [*map(self._name, self._bucket.entries(self._path(prefix)))]
 
     def _entries(self, name: str) -> list[Entry]:
         """The file `name`, or those in the folder `name`."""

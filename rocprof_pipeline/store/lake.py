@@ -1,28 +1,33 @@
-"""A lake: which captures it holds, and how one is committed or removed."""
+"""A lake's manifests: how one is read, committed and removed."""
 
 import os
 import random
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
+from xxhash import xxh3_64_hexdigest
 
 from rocprof_pipeline.kernels.threads import refuse_fork
 from rocprof_pipeline.readers.locations import MANIFESTS
 from rocprof_pipeline.store import manifests
-from rocprof_pipeline.store.folders import DRAFTS, Folder
-from rocprof_pipeline.store.manifests import ID_PATTERN, MAX_MANIFEST_BYTES, Manifest
-from rocprof_pipeline.store.parquet import captures_frame, write_table
-from rocprof_pipeline.store.schemas import STORED, file_name, files_of, manifest_name
+from rocprof_pipeline.store.folders import DRAFTS, Drafts, Folder
+from rocprof_pipeline.store.manifests import (
+    FORMAT_VERSION,
+    ID_PATTERN,
+    MAX_MANIFEST_BYTES,
+    Manifest,
+)
+from rocprof_pipeline.store.parquet import SharedFiles, captures_frame, write_table
+from rocprof_pipeline.store.schemas import Part, files_of, manifest_name, own_file, spent_files
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError, Unavailable
 
-# While a capture takes the place of others, an empty file with this suffix lies beside its
-# manifest. So a listing tells which few manifests a reader has to open.
-SUPERSEDING = ".superseding"
+# Before a manifest is changed on an object store, an empty file here names its capture and the
+# version that is to be replaced. So a short listing tells where the catalog may be behind.
+CHANGES = "_changes"
 Location = str | os.PathLike[str]
 _ID = re.compile(ID_PATTERN)
 _SUPERSEDED = "capture {} was superseded or removed. Scan the lake again."
@@ -40,6 +45,13 @@ class Lake:
             raise ProfilerError(f"A lake is a folder or an s3:// URL, not {location!r:.80}.")
         refuse_fork()
         self.folder = Folder.at(os.fspath(location))
+        self.packs = SharedFiles(self.folder)
+
+    def __getstate__(self) -> Folder:
+        return self.folder
+
+    def __setstate__(self, folder: Folder) -> None:
+        self.folder, self.packs = folder, SharedFiles(folder)
 
     @classmethod
     def existing(cls, location: Location) -> "Lake":
@@ -56,31 +68,25 @@ class Lake:
             cause = "the captures are read from this folder, so the lake must be another"
             raise SourceError(self.folder.location, cause)
 
-    def listed(self, suffix: str = ".json") -> list[str]:
-        """The IDs that have a manifest, in order."""
-        with self.folder.naming():
-            return _ids(self.folder.names(MANIFESTS), suffix)
+    def read(self, capture_id: str) -> tuple[bytes, str] | None:
+        """A manifest as it is stored, and its version."""
+        name = manifest_name(capture_id)
+        with self.folder.naming(name), suppress(FileNotFoundError):
+            return self.folder.read(name, MAX_MANIFEST_BYTES + 1)
+        return None
 
-    def capture_ids(self) -> list[str]:
-        """The IDs of the committed captures that no other has superseded."""
-        with self.folder.naming():
-            names = self.folder.names(MANIFESTS)
-        successors = filter(None, map(self.find, _ids(names, SUPERSEDING)))
-        superseded = {old for manifest in successors for old in manifest.supersedes}
-        return [found for found in _ids(names, ".json") if found not in superseded]
+    def parse(self, capture_id: str, content: bytes) -> Manifest:
+        where = f"{self.folder.location}/{manifest_name(capture_id)}"
+        if len(content) > MAX_MANIFEST_BYTES:
+            raise SourceError(where, f"a manifest is at most {MAX_MANIFEST_BYTES:,} bytes")
+        return manifests.parse(content, capture_id, where)
 
     def find(self, capture_id: str) -> Manifest | None:
         return self._versioned(capture_id)[0]
 
     def _versioned(self, capture_id: str) -> tuple[Manifest | None, str | None]:
-        name = manifest_name(capture_id)
-        where = f"{self.folder.location}/{name}"
-        with self.folder.naming(name), suppress(FileNotFoundError):
-            content, version = self.folder.read(name, MAX_MANIFEST_BYTES + 1)
-            if len(content) > MAX_MANIFEST_BYTES:
-                raise SourceError(where, f"a manifest is at most {MAX_MANIFEST_BYTES:,} bytes")
-            return manifests.parse(content, capture_id, where), version
-        return None, None
+        found = self.read(capture_id)
+        return (self.parse(capture_id, found[0]), found[1]) if found else (None, None)
 
     def manifest(self, capture_id: str) -> Manifest:
         return self.live(capture_id, self.find(capture_id))
@@ -90,27 +96,23 @@ class Lake:
             raise Superseded(self.folder.location, _SUPERSEDED.format(capture_id))
         return found
 
-    def manifests(self) -> list[Manifest]:
-        with ThreadPoolExecutor(self.folder.requests_at_once) as readers:
-            return list(filter(None, readers.map(self.find, self.capture_ids())))
-
     def missing(self, found: Iterable[Manifest]) -> set[str]:
         """The files that these captures should have, and lack."""
         with self.folder.naming():
-            return self.folder.missing([name for manifest in found for name in files_of(manifest)])
+            return self.folder.missing({name for manifest in found for name in files_of(manifest)})
 
     @contextmanager
-    def drafts(self, capture_id: str) -> Iterator[Path]:
+    def drafts(self, capture_id: str) -> Iterator[Drafts]:
         """A local folder for the files of a capture until they are published."""
         with self.folder.naming(), self.folder.drafts(capture_id) as drafts:
             self.folder.create(MANIFESTS)  # From now on, a scan of a tree takes this for a lake.
-            yield drafts
+            yield Drafts(drafts)
 
     def commit(
         self,
         capture_id: str,
         change: Callable[[Manifest], Manifest],
-        drafts: Path,
+        drafts: Drafts,
         new: Manifest | None = None,
         describe: bool = False,
     ) -> Manifest:
@@ -122,16 +124,19 @@ class Lake:
         name = manifest_name(capture_id)
         for attempt in range(_MOST_RACES):
             found, version = self._versioned(capture_id)
+            if found and found.removed and new and new.generation > found.generation:
+                found = None
             manifest = change(self.live(capture_id, found or new))
             if manifest == found and not describe:
                 return manifest
+            manifest = replace(manifest, format_version=FORMAT_VERSION)
             # Whoever writes this table last goes on until the manifest agrees with it.
-            if describe := describe or not found or manifest.capture != found.capture:
-                row = captures_frame(manifest.capture)
-                write_table(drafts / "captures", "captures", capture_id, [row])
-                self.folder.publish(drafts / "captures", file_name("captures", capture_id))
-            if set(manifest.supersedes) - set(found.supersedes if found else ()):
-                self.put(marker_name(capture_id), b"", drafts)
+            describe = describe or not found or manifest.capture != found.capture
+            if describe and not manifest.packed:
+                file, row = own_file(manifest, Part("captures")), captures_frame(manifest.capture)
+                write_table(drafts.path(file), "captures", capture_id, [row])
+                self.folder.publish(drafts.path(file), file)
+            self._note_change(capture_id, version)
             if self.folder.swap(name, msgspec.json.encode(manifest) + b"\n", version):
                 return manifest
             new = None if found else new  # One that was removed meanwhile is not brought back.
@@ -139,14 +144,30 @@ class Lake:
         cause = f"the store refused {_MOST_RACES} conditional writes in a row"
         raise Unavailable(f"{self.folder.location}/{name}", cause)
 
+    def add(
+        self, seen: Manifest, change: Callable[[Manifest], Manifest], drafts: Drafts
+    ) -> Manifest:
+        """Commit files that were published under the names that `seen` gives them."""
+
+        def if_the_same(now: Manifest) -> Manifest:
+            return change(
+                self.live(seen.capture_id, now if now.generation == seen.generation else None)
+            )
+
+        return self.commit(seen.capture_id, if_the_same, drafts)
+
+    def _note_change(self, capture_id: str, version: str | None) -> None:
+        name = f"{CHANGES}/{capture_id}.{version_mark(version)}.{os.urandom(6).hex()}"
+        if self.folder.notes_changes and not self.folder.swap(name, b"\n", None):
+            raise Unavailable(f"{self.folder.location}/{name}", "the store refused to write it")
+
     def remove_sealed(self, capture_id: str) -> None:
         """The manifest goes last, since it keeps other writers away from the files."""
         with self.drafts(capture_id):
-            if (found := self.find(capture_id)) and found.superseded:
-                for table in {*STORED, *found.rows}:
-                    self.folder.remove(f"{table}/{capture_id}")
-                self.folder.remove(marker_name(capture_id))
-                self.folder.remove(manifest_name(capture_id))
+            found, version = self._versioned(capture_id)
+            if found and version and found.superseded:
+                self.folder.remove_files(spent_files(found))
+                self.folder.remove_version(manifest_name(capture_id), version)
 
     def clear_drafts(self) -> None:
         """Those of dead writers."""
@@ -157,19 +178,14 @@ class Lake:
                     with self.folder.drafts(subject):
                         pass  # Taking a subject's turn clears its drafts.
 
-    def put(self, name: str, content: bytes, drafts: Path) -> None:
-        (drafts / "small").write_bytes(content)
-        self.folder.publish(drafts / "small", name)
+    def put(self, name: str, content: bytes, drafts: Drafts) -> None:
+        drafts.path(name).write_bytes(content)
+        self.folder.publish(drafts.path(name), name)
 
 
-def marker_name(capture_id: str) -> str:
-    return f"{MANIFESTS}/{capture_id}{SUPERSEDING}"
+def version_mark(version: str | None) -> str:
+    return xxh3_64_hexdigest((version or "").encode())
 
 
 def is_id(text: str) -> bool:
     return _ID.fullmatch(text) is not None
-
-
-def _ids(names: list[str], suffix: str) -> list[str]:
-    stems = (name[: -len(suffix)] for name in names if name.endswith(suffix))
-    return list(filter(_ID.fullmatch, stems))

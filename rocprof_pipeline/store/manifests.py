@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from rocprof_pipeline.tables.declarations import FLAG, INT, MOMENT, TABLES, TEXT, TEXTS
 from rocprof_pipeline.tables.errors import SourceError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_MANIFEST_BYTES = 1 << 26
 
 ID_PATTERN = r"[0-9a-f]{8,64}"
@@ -86,6 +86,25 @@ class Provenance(msgspec.Struct, frozen=True):
         )
 
 
+class Summary(msgspec.Struct, frozen=True):
+    """A file of `metric_summaries`, which the metrics that were computed together share."""
+
+    part: Id
+    rows: _Count
+
+
+class Packed(msgspec.Struct, frozen=True):
+    """`starts` has the first row in the pack of each `table/part` that lies there.
+
+    `index` is that of the capture's samples, and `rows` counts all rows of the whole pack.
+    """
+
+    pack: Id
+    starts: dict[str, _Count]
+    index: str
+    rows: _Count
+
+
 class StoredMetric(msgspec.Struct, frozen=True):
     """One metric's values under one formula.
 
@@ -98,13 +117,16 @@ class StoredMetric(msgspec.Struct, frozen=True):
     formula_id: Id
     rows: int
     current: bool = True
+    summary: Summary | None = None
 
 
 class Manifest(msgspec.Struct, frozen=True):
-    """`supersedes` is empty but while the captures that it names are being removed.
+    """`supersedes` is empty but while the captures that it names are being removed, and
+    `replaced` has them from then on.
 
     Each of those is marked `superseded` once its tags and metrics are taken over, and from then on
-    never changes.
+    never changes. One that is `removed` is marked so too. If the same capture is stored again
+    while its files may still be being deleted, it has a later `generation` and other file names.
     """
 
     format_version: int
@@ -116,6 +138,19 @@ class Manifest(msgspec.Struct, frozen=True):
     metrics: list[StoredMetric] = []
     supersedes: list[Id] = []
     superseded: bool | msgspec.UnsetType = msgspec.UNSET
+    replaced: list[Id] = []
+    removed: bool = False
+    generation: _Count = 0
+    samples_dropped: bool = False
+    packed: Packed | None = None
+
+    @property
+    def pack(self) -> str | None:
+        return self.packed.pack if self.packed else None
+
+    @property
+    def current_metrics(self) -> list[StoredMetric]:
+        return [entry for entry in self.metrics if entry.current]
 
     def count(self, table: str) -> int:
         """Of rows. A table that was declared after the capture was stored has none."""
@@ -139,7 +174,8 @@ class Manifest(msgspec.Struct, frozen=True):
         chosen = {entry.metric: entry.formula_id for entry in entries if entry.current}
         every = {entry.formula_id: entry for entry in self.metrics}
         for entry in entries:
-            every.setdefault(entry.formula_id, entry)
+            known = every.setdefault(entry.formula_id, entry)
+            every[entry.formula_id] = replace(known, summary=known.summary or entry.summary)
         metrics = [
             replace(entry, current=entry.formula_id == chosen[entry.metric])
             if entry.metric in chosen
@@ -159,6 +195,10 @@ class Manifest(msgspec.Struct, frozen=True):
         return self.run.continues(earlier.run) and (is_mended or not is_shorter)
 
 
+class LaterFormat(SourceError):
+    """A later release has written to the lake."""
+
+
 class _Versioned(msgspec.Struct):
     format_version: int
 
@@ -166,11 +206,11 @@ class _Versioned(msgspec.Struct):
 def parse(content: bytes, capture_id: str, name: str) -> Manifest:
     try:
         version = msgspec.json.decode(content, type=_Versioned).format_version
-        if version != FORMAT_VERSION:
-            raise SourceError(
+        if not 1 <= version <= FORMAT_VERSION:
+            raise LaterFormat(
                 name,
                 f"the capture is stored in format version {version}, and this release reads "
-                f"version {FORMAT_VERSION}. Upgrade rocprof_pipeline.",
+                f"versions up to {FORMAT_VERSION}. Upgrade rocprof_pipeline.",
             )
         manifest = msgspec.json.decode(content, type=Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

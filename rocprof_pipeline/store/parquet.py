@@ -1,8 +1,11 @@
-"""A table as one Parquet file, written and read in flat memory."""
+"""Tables in Parquet files, written and read in flat memory."""
 
+import threading
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,8 @@ from rocprof_pipeline.store.schemas import STORED
 from rocprof_pipeline.tables.frames import conform
 
 GROUP_BYTES = 1 << 24
+_HELD_BYTES = 1 << 27
+_OPEN_FILES = 128
 
 
 @cache
@@ -77,26 +82,76 @@ def regrouped(frames: Iterable[pl.DataFrame], size: int = GROUP_BYTES) -> Iterat
         yield pl.concat(held)
 
 
-def read_table(
-    folder: Folder, name: str, rows: int, columns: Sequence[str] | None = None
-) -> Iterator[pl.DataFrame]:
-    """A frame a row group, of a file that should have `rows`. A column newer than it is null."""
-    types = polars_schema(name.partition("/")[0])
-    with folder.naming(name), folder.open(name) as file:
-        reader = open_reader(file)
-        if "kernel_name" in reader.schema_arrow.names:
-            reader = open_reader(file, metadata=reader.metadata, read_dictionary=["kernel_name"])
-        if reader.metadata.num_rows != rows:
-            raise pa.ArrowInvalid(f"it has {reader.metadata.num_rows:,} rows, not {rows:,}")
-        present = list(set(reader.schema_arrow.names) & set(columns or types))
-        for group in range(reader.num_row_groups):
-            stored = reader.read_row_group(group, present or ["capture_id"], use_threads=False)
-            frame = pl.DataFrame(
-                dict(zip(stored.column_names, map(_series, stored.columns), strict=True))
-            )
-            if not frame.width or any(c.dtype != types[c.name] for c in frame):
-                raise pa.ArrowInvalid("its columns are not those of its table")
-            yield conform(frame, types, columns)
+def row_groups(
+    file: pa.NativeFile, rows: int, columns: Sequence[str] | None = None
+) -> Iterator[pa.Table]:
+    """Of a file that should have `rows`: those of `columns` that it has, or all."""
+    reader = open_reader(file)
+    if "kernel_name" in (names := reader.schema_arrow.names):
+        reader = open_reader(file, metadata=reader.metadata, read_dictionary=["kernel_name"])
+    if reader.metadata.num_rows != rows:
+        raise pa.ArrowInvalid(f"it has {reader.metadata.num_rows:,} rows, not {rows:,}")
+    for group in range(reader.num_row_groups):
+        yield reader.read_row_group(group, among(names, columns), use_threads=False)
+
+
+class SharedFiles:
+    """Files that never change and have the rows of many captures, which are read one by one.
+
+    The latest row groups stay decoded, so that a capture's neighbours cost no request.
+    """
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder, self._lock = folder, threading.Lock()
+        self._opened = lru_cache(_OPEN_FILES)(self._open)
+        self._held: dict[tuple[str, int, str], pa.ChunkedArray] = {}
+        self._held_bytes = 0
+
+    def _open(self, name: str) -> tuple[Any, list[str], list[int]]:
+        reader = open_reader(self._folder.open(name), pre_buffer=True)
+        sizes = (reader.metadata.row_group(n).num_rows for n in range(reader.num_row_groups))
+        return reader, reader.schema_arrow.names, list(accumulate(sizes, initial=0))
+
+    def rows(
+        self, name: str, start: int, stop: int, columns: Sequence[str] | None
+    ) -> Iterator[pa.Table]:
+        """Those of `columns` that the file has, or all."""
+        with self._lock:
+            reader, names, starts = self._opened(name)
+        if stop > starts[-1]:
+            raise pa.ArrowInvalid(f"it has {starts[-1]:,} rows, and should have {stop:,} or more")
+        while start < stop:
+            group = bisect_right(starts, start) - 1
+            with self._lock:
+                whole = self._group(reader, name, group, among(names, columns))
+            rows = whole.slice(start - starts[group], stop - start)
+            start += rows.num_rows
+            yield rows
+
+    def _group(self, reader: Any, name: str, group: int, columns: list[str]) -> pa.Table:
+        if lacking := [column for column in columns if (name, group, column) not in self._held]:
+            read = reader.read_row_group(group, lacking, use_threads=False)
+            self._held |= {(name, group, column): read[column] for column in lacking}
+            self._held_bytes += sum(read[column].nbytes for column in lacking)
+        used = {(name, group, column): self._held.pop((name, group, column)) for column in columns}
+        while self._held and self._held_bytes > _HELD_BYTES:
+            self._held_bytes -= self._held.pop(next(iter(self._held))).nbytes
+        self._held |= used
+        return pa.Table.from_arrays(list(used.values()), columns)
+
+
+def among(names: Sequence[str], columns: Sequence[str] | None) -> list[str]:
+    """At least one, so that the rows can be counted."""
+    return [name for name in names if columns is None or name in columns] or ["capture_id"]
+
+
+def as_frame(stored: pa.Table, table: str, columns: Sequence[str] | None = None) -> pl.DataFrame:
+    """A column that is newer than the file is null."""
+    types, named = polars_schema(table), zip(stored.column_names, stored.columns, strict=True)
+    frame = pl.DataFrame({name: _series(column) for name, column in named if name in types})
+    if not frame.width or any(column.dtype != types[column.name] for column in frame):
+        raise pa.ArrowInvalid("its columns are not those of its table")
+    return conform(frame, types, columns)
 
 
 def _series(column: pa.ChunkedArray) -> pl.Series:

@@ -7,10 +7,10 @@ decoded, and a query passes over the counters and the dispatches that it does no
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Annotated, Any
@@ -27,13 +27,24 @@ from rocprof_pipeline.assembly.keys import REPLAY_SHIFT
 from rocprof_pipeline.counters.layouts import MAX_INSTANCES, Block, Dimensions, Layout, Span
 from rocprof_pipeline.kernels.inputs import is_large
 from rocprof_pipeline.kernels.threads import in_threads
-from rocprof_pipeline.store.folders import Folder
 from rocprof_pipeline.store.parquet import open_reader, open_writer, polars_schema
-from rocprof_pipeline.store.schemas import REDUCTIONS, STORED, file_name
+from rocprof_pipeline.store.parts import Parts
+from rocprof_pipeline.store.schemas import REDUCTIONS, STORED, Part, place_of
 from rocprof_pipeline.tables.declarations import DIMENSIONS
 from rocprof_pipeline.tables.errors import SourceError
 
 INDEX_KEY = b"rocprof_pipeline.index"
+SAMPLE_OPTIONS: dict[str, Any] = {
+    # Decoding bounds a query, and zstd takes half as long again for a seventh fewer bytes.
+    "compression": "lz4",
+    "data_page_version": "2.0",
+    "use_dictionary": ["capture_id", "counter", "layout_id"],
+    "column_encoding": {
+        **dict.fromkeys(("values.list.element", *REDUCTIONS), "BYTE_STREAM_SPLIT"),
+        "dispatch_key": "DELTA_BINARY_PACKED",
+    },
+    "write_statistics": ["capture_id", "dispatch_key", "counter", "layout_id"],
+}
 
 _Count = Annotated[int, msgspec.Meta(gt=0)]
 LAYOUT_COLUMNS = ("layout_id", "counter", "instances", "dimensions", "extents", "summed")
@@ -42,6 +53,7 @@ CHUNK_ROWS = 1 << 20
 # Counters with fewer values than this in a chunk share a row group, which keeps the footer small.
 GROUP_VALUES = 1 << 17
 _VALUES = STORED["samples"].get_field_index("values")
+_SAMPLES = Part("samples")
 _UFUNCS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
 Keys = NDArray[np.int64]
 Reals = NDArray[np.float64]
@@ -129,20 +141,9 @@ def write_samples(path: Path, capture: Capture) -> tuple[int, int, list[Layout]]
     """Write all samples. Gives the numbers of rows and of samples, and the layouts."""
     layouts: dict[int, Layout] = {}
     chunks, rows, samples = [], 0, 0
-    options = {
-        # Decoding bounds a query, and zstd takes half as long again for a seventh fewer bytes.
-        "compression": "lz4",
-        "data_page_version": "2.0",
-        "use_dictionary": ["capture_id", "counter", "layout_id"],
-        "column_encoding": {
-            **dict.fromkeys(("values.list.element", *REDUCTIONS), "BYTE_STREAM_SPLIT"),
-            "dispatch_key": "DELTA_BINARY_PACKED",
-        },
-        "write_statistics": ["capture_id", "dispatch_key", "counter", "layout_id"],
-    }
     # A query reads all passes side by side, so their chunks share the room of one.
     passes = capture.read("processes", ["pass_id"]).n_unique()
-    with open_writer(path, STORED["samples"], **options) as writer:
+    with open_writer(path, STORED["samples"], **SAMPLE_OPTIONS) as writer:
         for blocks in _gathered(capture.read_blocks(), 1 / min(passes, 16)):
             chunk = _write_chunk(writer, capture.read_id(), blocks)
             layout = layouts.setdefault(chunk.layout_id, blocks[0].layout)
@@ -226,12 +227,15 @@ def _arrow(values: NDArray[np.float64]) -> pa.Array:
 
 
 class SampleFile:
-    def __init__(self, folder: Folder, capture_id: str, described: Iterable[pl.DataFrame]) -> None:
-        """`described` are the rows of the capture's `layouts`."""
-        self._folder, self._name = folder, file_name("samples", capture_id)
-        with self.guard(), folder.open(self._name) as file:
-            self.metadata = open_reader(file).metadata
-            index = msgspec.json.decode(self.metadata.metadata[INDEX_KEY], type=Index)
+    def __init__(
+        self, parts: Parts, described: Iterable[pl.DataFrame], bear: Callable[[SourceError], None]
+    ) -> None:
+        """`described` are the rows of the capture's `layouts`. `bear` is told of damaged readings,
+        and they are blank unless it raises."""
+        self.parts, self.bear, self.metadata = parts, bear, None
+        with self.guard():
+            self.index = parts.following(_SAMPLES, self._read_index)
+            index = msgspec.json.decode(self.index, type=Index)
             layouts = layouts_from(described)
             self.collected = [Collected(a, p, layouts[layout]) for a, p, layout in index.collected]
             self._chunks = list(_with_groups(index.chunks, layouts))
@@ -239,23 +243,40 @@ class SampleFile:
             sum(c.dispatches * layouts[c.layout_id].width for c in index.chunks)
         )
 
+        rows = (chunk.dispatches * counters for chunk in index.chunks for counters in chunk.groups)
+        self.starts = list(accumulate(rows, initial=0))
+
+    def _read_index(self, name: str, start: int | None) -> str:
+        if start is not None and self.parts.manifest.packed:
+            return self.parts.manifest.packed.index
+        with self.parts.folder.open(name) as file:
+            metadata = self.metadata = open_reader(file).metadata
+        return metadata.metadata[INDEX_KEY].decode()
+
     @contextmanager
     def guard(self) -> Iterator[None]:
         try:
-            with self._folder.naming(self._name):
-                yield
+            yield
         except (ValueError, LookupError, TypeError, MemoryError, msgspec.DecodeError) as error:
+            name, _ = place_of(self.parts.manifest, _SAMPLES)
             cause = f"the samples do not fit their index or their layouts ({error})"
-            raise SourceError(f"{self._folder.location}/{self._name}", cause) from error
+            raise SourceError(f"{self.parts.folder.location}/{name}", cause) from error
+
+    @contextmanager
+    def bearing(self) -> Iterator[None]:
+        try:
+            with self.guard():
+                yield
+        except SourceError as error:
+            self.bear(error)
 
     def blocks(self, keys: Keys | None, counters: Collection[str] | None) -> Iterator[Block]:
-        with self.guard():
-            file = self._folder.open(self._name)  # It is closed with the last block that uses it.
+        opened = cache(self.parts.folder.open)  # It is closed with the last block that uses it.
         for chunk, groups in self._chunks:
             if keys is None or _any_between(keys, chunk.least_key, chunk.greatest_key):
-                reader = _ChunkReader(self, file, chunk, groups).only(counters)
-                if reader.groups:
-                    yield StoredBlock(reader, reader.keys(), np.arange(chunk.dispatches))
+                reader = _ChunkReader(self, opened, chunk, groups).only(counters)
+                if reader.groups and (own := reader.keys()) is not None:
+                    yield StoredBlock(reader, own, np.arange(chunk.dispatches))
 
 
 def _with_groups(chunks: list[Chunk], layouts: dict[int, Layout]) -> Iterator[tuple[Chunk, Groups]]:
@@ -275,7 +296,7 @@ def _any_between(keys: Keys, least: int, greatest: int) -> bool:
 @dataclass(frozen=True, eq=False)
 class _ChunkReader:
     samples: SampleFile
-    file: pa.NativeFile
+    opened: Callable[[str], pa.NativeFile]
     chunk: Chunk
     groups: Groups
 
@@ -285,27 +306,30 @@ class _ChunkReader:
             for group, spans in self.groups.items()
             if counters is None or any(span.counter in counters for span in spans)
         }
-        return _ChunkReader(self.samples, self.file, self.chunk, groups)
+        return _ChunkReader(self.samples, self.opened, self.chunk, groups)
 
     @cached_property
     def layout(self) -> Layout:
         return Layout(tuple(span for spans in self.groups.values() for span in spans))
 
-    def keys(self) -> Keys:
+    def keys(self) -> Keys | None:
         group, spans = next(iter(self.groups.items()))
-        with self.samples.guard():
+        with self.samples.bearing():
             keys = np.from_dlpack(self._read([group], ["dispatch_key"])[0].combine_chunks())
             return keys.reshape(len(spans), self.chunk.dispatches)[0].astype(np.int64)
+        return None
 
     @cached_property
     def reductions(self) -> dict[str, dict[str, NDArray[Any]]]:
         """By reduction and counter, a value a dispatch."""
         shape = len(self.layout.spans), self.chunk.dispatches
-        with self.samples.guard():
+        with self.samples.bearing():
             columns = self._read(list(self.groups), REDUCTIONS)
             matrices = (np.from_dlpack(c.combine_chunks()).reshape(shape) for c in columns)
             named = (dict(zip(self.layout.slots, rows, strict=True)) for rows in matrices)
             return dict(zip(REDUCTIONS, named, strict=True))
+        blank = dict.fromkeys(self.layout.slots, np.full(self.chunk.dispatches, np.nan))
+        return dict.fromkeys(REDUCTIONS, blank)
 
     @cached_property
     def values(self) -> Reals:
@@ -315,17 +339,22 @@ class _ChunkReader:
             if self.samples.is_large and self._read_pages(group, matrix):
                 return
             flat = np.from_dlpack(self._read([group], ["values"])[0].chunk(0).values)
+
+            (lists,) = self._read([group], ["values"])
+            whole = lists.chunk(0) if lists.num_chunks == 1 else lists.combine_chunks()
+            flat = np.from_dlpack(whole.flatten())
             spans = self.groups[group]
             ends = np.cumsum([span.count * dispatches for span in spans[:-1]], dtype=np.int64)
             for span, part in zip(spans, np.split(flat, ends), strict=True):
                 matrix[:, layout.slots[span.counter]] = part.reshape(dispatches, span.count)
 
-        with self.samples.guard():
+        with self.samples.bearing():
             # Arrow's allocator reuses its pages, where numpy's would fault new ones in each time.
             buffer = pa.allocate_buffer(8 * dispatches * layout.width)
             matrix = np.frombuffer(buffer).reshape(dispatches, layout.width)
             in_threads(fill, self.groups)
-        return matrix
+            return matrix
+        return np.full((dispatches, layout.width), np.nan)
 
     def _read_pages(self, group: int, matrix: Reals) -> bool:
         from rocprof_pipeline.store.pages import read_lists
@@ -335,8 +364,17 @@ class _ChunkReader:
         return read_lists(self.file, column, matrix, slots)
 
     def _read(self, groups: list[int], columns: Sequence[str]) -> list[Any]:
-        reader = open_reader(self.file, metadata=self.samples.metadata)
-        table = reader.read_row_groups(groups, columns, use_threads=False)
+        samples, starts = self.samples, self.samples.starts
+
+        def read(name: str, start: int | None) -> pa.Table:
+            if start is None:
+                reader = open_reader(self.opened(name), metadata=samples.metadata)
+                return reader.read_row_groups(groups, columns, use_threads=False)
+            spans = ((start + starts[group], start + starts[group + 1]) for group in groups)
+            rows = samples.parts.lake.packs.rows
+            return pa.concat_tables(its for span in spans for its in rows(name, *span, columns))
+
+        table = samples.parts.following(_SAMPLES, read)
         return [table[name] for name in columns]
 
 

@@ -10,12 +10,13 @@ import polars as pl
 import pyarrow as pa
 
 from rocprof_pipeline.readers.locations import MANIFESTS
+from rocprof_pipeline.store.catalog import LakeCatalog
 from rocprof_pipeline.store.folders import Folder
 from rocprof_pipeline.store.lake import Lake, Location
 from rocprof_pipeline.store.manifests import Manifest
-from rocprof_pipeline.store.parquet import captures_frame, open_writer, read_table, regrouped
-from rocprof_pipeline.store.schemas import STORED, file_name
-from rocprof_pipeline.store.stored import read_metric
+from rocprof_pipeline.store.parquet import captures_frame, open_writer, regrouped
+from rocprof_pipeline.store.parts import Parts
+from rocprof_pipeline.store.schemas import STORED
 from rocprof_pipeline.tables.declarations import MOMENT
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError
 
@@ -44,7 +45,7 @@ def export(lake: Location, destination: Location, *, force: bool = False) -> str
     """
     source, target = Lake.existing(lake), Lake(destination).folder
     partitions: dict[str, list[Manifest]] = defaultdict(list)
-    for manifest in source.manifests():
+    for manifest in LakeCatalog.read(source, audit=True).whole().manifests():
         partitions[_partition(manifest)].append(manifest)
     with target.naming():
         # An earlier export stays as it is until all of this one has arrived.
@@ -98,14 +99,11 @@ def _replace_earlier(target: Folder, names: list[str]) -> None:
 
 def _frames(lake: Lake, table: str, manifests: list[Manifest]) -> Iterator[pl.DataFrame]:
     for manifest in manifests:
-        capture_id = manifest.capture_id
-        if table == "metrics":
-            for entry in filter(lambda entry: entry.current, manifest.metrics):
-                yield from read_metric(lake, capture_id, entry, STORED[table].names)
-        elif table == "captures":
-            yield captures_frame(manifest.capture).with_columns(capture_id=pl.lit(capture_id))
-        elif rows := manifest.count(table):
-            yield from read_table(lake.folder, file_name(table, capture_id), rows)
+        if table == "captures":
+            row = captures_frame(manifest.capture)
+            yield row.with_columns(capture_id=pl.lit(manifest.capture_id))
+        else:
+            yield from Parts(lake, manifest).current(table)
 
 
 def _files(draft: Path, table: str, frames: Iterator[pl.DataFrame]) -> Iterator[Path]:

@@ -7,9 +7,11 @@ writer can finish those steps.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
-from pathlib import Path
+from typing import NamedTuple
 
+import polars as pl
 from msgspec import UNSET
 from msgspec.structs import replace
 
@@ -17,7 +19,9 @@ from rocprof_pipeline.assembly.capture import Capture
 from rocprof_pipeline.assembly.from_files import FileCapture
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.locations import parent_of, printable
-from rocprof_pipeline.store.lake import SUPERSEDING, Lake, Superseded, marker_name
+from rocprof_pipeline.store.catalog import LakeCatalog
+from rocprof_pipeline.store.folders import Drafts
+from rocprof_pipeline.store.lake import Lake, Superseded
 from rocprof_pipeline.store.manifests import (
     FORMAT_VERSION,
     CaptureRow,
@@ -29,11 +33,30 @@ from rocprof_pipeline.store.manifests import (
 )
 from rocprof_pipeline.store.parquet import write_table
 from rocprof_pipeline.store.samples import layout_rows, write_samples
-from rocprof_pipeline.store.schemas import CAPTURE_TABLES, file_name, stored_columns
+from rocprof_pipeline.store.schemas import (
+    CAPTURE_TABLES,
+    DERIVED,
+    Part,
+    files_of,
+    own_file,
+    parts_of,
+    place_of,
+    spent_files,
+    stored_columns,
+)
 from rocprof_pipeline.store.stored import StoredCapture
 
+_OF_METRICS = ("metrics", "metric_summaries")
 # Computes for the first capture the metrics that the second stores, and publishes their files.
-Carry = Callable[[Lake, Manifest, Manifest, Path], list[StoredMetric]]
+Carry = Callable[[Lake, Manifest, Manifest, Drafts], list[StoredMetric]]
+# Gives the manifest of a drafted capture with its summaries and metrics, which it drafts too.
+Derive = Callable[[StoredCapture, Drafts], Manifest]
+
+
+class Written(NamedTuple):
+    manifest: Manifest
+    is_new: bool
+    superseded: list[Manifest]
 
 
 def write_capture(
@@ -42,61 +65,104 @@ def write_capture(
     *,
     tags: Mapping[str, str],
     others: Sequence[Manifest],
+    time: datetime | None = None,
     carry: Carry = lambda *_: [],
-) -> tuple[bool, list[Manifest]]:
-    """Store a capture unless it is there, add `tags`, and supersede its earlier forms.
+    derive: Derive = lambda drafted, _: drafted.manifest,
+) -> Written:
+    """Store a capture unless it is there, add `tags` and `time`, and supersede its earlier forms.
 
-    `others` holds at least the captures from the same place. Tells whether the capture is new,
-    and which were superseded. One that lacks a file is stored again.
+    `others` holds at least the captures from the same place. One that lacks a file is stored again.
     """
     capture_id, run = capture.read_id(), provenance_of(capture)
     if run:
         lake.refuse_inputs([run.origin, *(parent_of(source.path) for source in run.sources)])
-    stated = [f"{key}={value}" for key, value in tags.items()]
+    stated, described = [f"{key}={value}" for key, value in tags.items()], capture.description
 
     def earlier(manifest: Manifest) -> list[Manifest]:
         # A copy of these bytes may have been stored from another place.
         return list(filter(replace(manifest, run=run).succeeds, others))
 
+    def labelled(manifest: Manifest) -> Manifest:
+        if described.run_time_source == "capture":  # Version 1 did not keep it.
+            manifest = manifest.timed(described.run_time, "capture")
+        return manifest.tagged(stated).timed(time, "given")
+
     def updated(manifest: Manifest) -> Manifest:
-        if new:
-            fields = {"metrics": manifest.metrics, "supersedes": manifest.supersedes}
-            manifest = replace(new, **fields).tagged(manifest.capture.tags or ())
-        names = {file_name("metrics", capture_id, m.formula_id): m for m in manifest.metrics}
-        if lost := [names[name] for name in names if name in missing]:
+        if new and found and manifest.generation == found.generation:
+            manifest = _mended(manifest, new)
+        if new and manifest.generation == new.generation:
+            manifest = manifest.with_metrics(new.metrics)
+        if found and (
+            lost := [its for its in _lost(found, missing, new) if its in manifest.metrics]
+        ):
             manifest = replace(manifest, metrics=[m for m in manifest.metrics if m not in lost])
-            again = carry(lake, manifest, replace(manifest, metrics=lost), drafts)
+            again = carry(lake, manifest, replace(found, metrics=lost), drafts)
             manifest = manifest.with_metrics(again)
         for old in reversed(earlier(manifest)):
             manifest = _heir(manifest, old, None, lake, carry, drafts)
-        return manifest.tagged(stated)
+        return labelled(manifest)
 
     seen = lake.find(capture_id) or next((m for m in others if m.capture_id == capture_id), None)
+    seen = None if seen and seen.removed else seen
     missing = lake.missing([seen]) if seen else set()
-    if seen and not (missing or seen.supersedes or earlier(seen)) and seen.tagged(stated) == seen:
-        return False, []
+    if seen and not (missing or seen.supersedes or earlier(seen)) and labelled(seen) == seen:
+        return Written(seen, False, [])
     with lake.drafts(capture_id) as drafts:
         # Another writer may have had its turn first.
         found = lake.manifest(capture_id) if seen else lake.find(capture_id)
-        new = None
-        if not found or any(not name.startswith("metrics/") for name in missing):
-            new = replace(_write_tables(capture, lake, drafts), run=run)
+        generation, new = found.generation if found else 0, None
+        if found and (found.removed or found.packed):
+            generation += 1
+        if found and found.removed:
+            lake.folder.remove_files(spent_files(found))
+            found = None
+        tables = (
+            [part for part in parts_of(found) if part.table not in _OF_METRICS] if found else []
+        )
+        if not found or any(place_of(found, part)[0] in missing for part in tables):
+            # Nothing is published until the whole source has been read.
+            new = replace(_draft(capture, generation, drafts), run=run)
+            new = derive(StoredCapture.of(lake, new, drafts), drafts)
+            parts = (part for part in parts_of(new) if part.table != "captures")
+            drafts.publish_to(lake.folder, [own_file(new, part) for part in parts])
         manifest = lake.commit(capture_id, updated, drafts, None if found else new, bool(new))
     if manifest.supersedes:
         _finish(lake, capture_id, carry, earlier(manifest))
-    return new is not None, earlier(manifest)
+    return Written(manifest, new is not None, earlier(manifest))
 
 
-def settle(lake: Lake, carry: Carry) -> None:
-    """Finish the supersessions that other writers have committed, and drop dead ones' drafts."""
-    for manifest in filter(None, map(lake.find, lake.listed(SUPERSEDING))):
+def _mended(stored: Manifest, new: Manifest) -> Manifest:
+    """With the tables of `new`, and all that users have added to `stored`."""
+    kept = replace(new, metrics=stored.metrics, supersedes=stored.supersedes)
+    kept = kept.timed(stored.capture.run_time, stored.capture.run_time_source)
+    return kept.tagged(stored.capture.tags or ())
+
+
+def _lost(stored: Manifest, missing: set[str], new: Manifest | None) -> list[StoredMetric]:
+    """The metrics that lack a file. A new generation has none of the earlier files."""
+    if new and new.generation != stored.generation:
+        return stored.metrics
+    bare = set(files_of(replace(stored, metrics=[])))
+    own = ((its, files_of(replace(stored, metrics=[its]))) for its in stored.metrics)
+    return [entry for entry, files in own if (missing - bare).intersection(files)]
+
+
+def settle(catalog: LakeCatalog, carry: Carry) -> bool:
+    """Finish the supersessions that other writers have committed, and drop dead ones' drafts.
+
+    Tells whether that has left the catalog behind.
+    """
+    lake, rows = catalog.lake, catalog.rows
+    pending = catalog.manifests(rows.filter(rows["supersedes"].list.len() > 0))
+    for manifest in pending:
         if not lake.missing([manifest]):
             _finish(lake, manifest.capture_id, carry, ())
     lake.clear_drafts()
+    return bool(pending)
 
 
 def _heir(
-    new: Manifest, old: Manifest, since: Manifest | None, lake: Lake, carry: Carry, drafts: Path
+    new: Manifest, old: Manifest, since: Manifest | None, lake: Lake, carry: Carry, drafts: Drafts
 ) -> Manifest:
     """`new` with what `old` has. Its own tags and metrics win, but for those that came `since`."""
     tags, own = old.capture.tags or [], new.capture.tags or []
@@ -105,6 +171,8 @@ def _heir(
         old = replace(old, metrics=[entry for entry in old.metrics if entry not in since.metrics])
     metrics = [*carry(lake, new, old, drafts), *(() if since else new.metrics)]
     supersedes = sorted({*new.supersedes, old.capture_id, *old.supersedes} - {new.capture_id})
+    if old.capture.run_time_source == "given" and new.capture.run_time_source != "given":
+        new = new.timed(old.capture.run_time, "given")
     return replace(new, supersedes=supersedes).tagged([*tags, *own]).with_metrics(metrics)
 
 
@@ -114,8 +182,6 @@ def _finish(lake: Lake, capture_id: str, carry: Carry, inherited: Sequence[Manif
     with suppress(Superseded):  # Its own successor then does the rest.
         while pending := lake.manifest(capture_id).supersedes:
             _take_over(lake, capture_id, pending[0], carry, since.get(pending[0]))
-    with lake.folder.naming():
-        lake.folder.remove(marker_name(capture_id))
 
 
 def _take_over(
@@ -125,7 +191,8 @@ def _take_over(
         return replace(now, superseded=True) if now == since else now
 
     def rid_of_it(new: Manifest) -> Manifest:
-        return replace(new, supersedes=[other for other in new.supersedes if other != old_id])
+        left = [other for other in new.supersedes if other != old_id]
+        return replace(new, supersedes=left, replaced=sorted({*new.replaced, old_id}))
 
     while (old := lake.find(old_id)) and not old.superseded:
         if capture_id in old.supersedes and old_id < capture_id:
@@ -142,22 +209,29 @@ def _take_over(
         lake.commit(capture_id, rid_of_it, drafts)
 
 
-def _write_tables(capture: Capture, lake: Lake, drafts: Path) -> Manifest:
-    """All but `captures`. Nothing is published until the whole source has been read."""
-    capture_id = capture.read_id()
-    rows = {}
-    rows["samples"], samples, layouts = write_samples(drafts / "samples", capture)
-    rows["layouts"] = write_table(
-        drafts / "layouts", "layouts", capture_id, map(layout_rows, layouts)
-    )
+def _draft(capture: Capture, generation: int, drafts: Drafts) -> Manifest:
+    """All tables but `captures`. One from another lake brings what was derived there."""
+    capture_id, rows = capture.read_id(), {"captures": 1}
+    named = Manifest(FORMAT_VERSION, capture_id, CaptureRow(), {}, 0, generation=generation)
+
+    def write(part: Part, frames: Iterable[pl.DataFrame]) -> int:
+        return write_table(drafts.path(own_file(named, part)), part.table, capture_id, frames)
+
+    path = drafts.path(own_file(named, Part("samples")))
+    rows["samples"], samples, layouts = write_samples(path, capture)
+    rows["layouts"] = write(Part("layouts"), map(layout_rows, layouts))
     for table in CAPTURE_TABLES:
-        if table not in rows and table != "captures":
-            frames = capture.read_batches(table, stored_columns(table))
-            rows[table] = write_table(drafts / table, table, capture_id, frames)
+        if table not in rows:
+            rows[table] = write(Part(table), capture.read_batches(table, stored_columns(table)))
     described = CaptureRow(**capture.read("captures").row(0, named=True))
-    for table in filter(rows.get, rows):
-        lake.folder.publish(drafts / table, file_name(table, capture_id))
-    return Manifest(FORMAT_VERSION, capture_id, described, {"captures": 1, **rows}, samples)
+    manifest = replace(named, capture=described, rows=rows, samples=samples)
+    if not isinstance(capture, StoredCapture):
+        return manifest
+    source = capture.manifest
+    for part in (part for part in parts_of(source) if part.table in DERIVED):
+        write(part, capture.parts.frames(part))
+    rows |= {table: count for table, count in source.rows.items() if table in DERIVED}
+    return replace(manifest, metrics=source.metrics, samples_dropped=source.samples_dropped)
 
 
 def provenance_of(capture: Capture) -> Provenance | None:

@@ -55,7 +55,7 @@ def test_all_of_the_reference_data_goes_into_one_schema(shared, lake):
         rows = pl.read_parquet(lake / table / "*/*.parquet").select(pl.exclude("values"))
         assert "canary-not-a-real-secret" not in rows.write_ndjson()
     for name, content in contents(lake).items():
-        assert re.fullmatch(r"[a-z_]+/[0-9a-f]{32}(/data\.parquet|\.json)?", name)
+        assert re.fullmatch(r"[a-z_]+/[0-9a-f]{32}(/data\.parquet|\.json)?|_catalog/.*", name)
         assert b"canary-not-a-real-secret" not in content
 
 

@@ -78,7 +78,7 @@ def test_a_kill_between_any_two_steps_of_a_supersession(tmp_path, lake, monkeypa
         return copy_and_step
 
     with monkeypatch.context() as patch:
-        for step in ("publish", "remove"):
+        for step in ("publish", "remove", "remove_files"):
             patch.setattr(DiskFolder, step, copying(getattr(DiskFolder, step)))
         batch_in_process(write_run(archive, 5), lake)
     seen = []

@@ -3,6 +3,7 @@
 import json
 import shutil
 import warnings
+from datetime import UTC, datetime, timedelta
 
 import polars as pl
 from polars.testing import assert_frame_equal
@@ -64,3 +65,25 @@ def assert_same_tables(one, other, tables=TABLES):
 
 def in_order(frame):
     return frame.sort(pl.all())
+
+
+def write_night(lake, folder, night, times, *, tags=None, **options):
+    """One run, on the day `night` of 2026, with two launches of each kernel of `times`."""
+    folder = folder / f"night{night}"
+    folder.mkdir(parents=True, exist_ok=True)
+    header = "Kind,Agent_Id,Queue_Id,Dispatch_Id,Kernel_Id,Kernel_Name,Correlation_Id"
+    lines = [f"{header},Start_Timestamp,End_Timestamp"]
+    for number, (name, time) in enumerate([*times.items()] * 2, 1):
+        begin, kernel = (night * 100 + number) * 10**9, list(times).index(name)
+        lines.append(
+            f"KERNEL_DISPATCH,2,1,{number},{kernel},{name},{number},{begin},{begin + int(time)}"
+        )
+    (folder / f"{night + 1}_kernel_trace.csv").write_text("\n".join(lines) + "\n")
+    tags = {"commit": f"c{night}"} | (tags or {})
+    with warnings.catch_warnings(action="ignore"):
+        written = rp.scan(folder).write(lake, tags=tags, time=day(night), **options)
+    return written["capture_id"].item()
+
+
+def day(night):
+    return datetime(2026, 1, 1, tzinfo=UTC) + timedelta(night)

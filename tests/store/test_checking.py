@@ -65,7 +65,7 @@ def test_a_writer_at_work_is_left_alone(lake):
     with Lake(lake).drafts(DEAD) as drafts:
         (lake / "samples" / DEAD).mkdir()
         assert rp.check(lake, clean=True).is_empty()
-        assert drafts.exists() and (lake / "samples" / DEAD).exists()
+        assert drafts.root.exists() and (lake / "samples" / DEAD).exists()
 
 
 def test_a_folder_that_is_no_lake_is_refused(lake):

@@ -146,8 +146,8 @@ def test_a_lake_of_version_1_still_opens():
 
 def test_a_later_format_version_is_refused_by_name(tmp_path):
     rp.simulate(dispatches=1).write(tmp_path)
-    edit_manifest(tmp_path, format_version=2, rows="in some other shape")
-    with pytest.raises(rp.ProfilerError, match=r"format version 2.*reads version 1"):
+    edit_manifest(tmp_path, format_version=3, rows="in some other shape")
+    with pytest.raises(rp.ProfilerError, match=r"format version 3.*reads versions up to 2"):
         rp.scan(tmp_path)
 
 
@@ -163,6 +163,7 @@ def test_a_later_format_version_is_refused_by_name(tmp_path):
         {"capture": {}},
         {"capture": {"passes": 1 << 70}},
         {"rows": {}},
+        {"packed": {"pack": "../../outside", "starts": {}, "index": "", "rows": 1}},
     ],
 )
 def test_an_edited_manifest_is_refused_and_cannot_point_outside_its_lake(tmp_path, changes):
@@ -170,10 +171,11 @@ def test_an_edited_manifest_is_refused_and_cannot_point_outside_its_lake(tmp_pat
     outside.mkdir()
     capture_id = rp.simulate(dispatches=1, counters=[]).write(lake)["capture_id"].item()
     edit_manifest(lake, **changes)
-    (lake / "_manifests" / f"{capture_id}.superseding").touch()
-    for use in (rp.scan, lambda lake: rp.check(lake, clean=True), rp.simulate().write):
-        with pytest.raises(rp.ProfilerError, match="manifest is damaged"):
-            use(lake)
+    with pytest.raises(rp.ProfilerError, match="manifest is damaged"):
+        rp.scan(lake)
+    assert "manifest is damaged" in rp.check(lake, clean=True)["reason"][0]
+    rp.simulate().write(lake)
+    assert rp.remove(lake, capture_id)["status"].to_list() == ["removed"]
     assert outside.exists()
 
 

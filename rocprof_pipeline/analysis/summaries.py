@@ -1,0 +1,102 @@
+"""One capture in a few rows: the time and the metrics of each kernel, range or other group.
+
+A lake stores these when a capture is written, and a history is made of them.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from rocprof_pipeline.analysis import ranges
+from rocprof_pipeline.analysis.answers import DURATION, timed
+from rocprof_pipeline.query.journal import Journal
+from rocprof_pipeline.query.scope import Scope
+from rocprof_pipeline.query.selection import Selection
+from rocprof_pipeline.store.parquet import polars_schema
+from rocprof_pipeline.tables.errors import ProfilerError
+from rocprof_pipeline.tables.frames import conform
+from rocprof_pipeline.tables.status import Status
+
+AMOUNTS = ("calls", "measured", "total_ns")
+# The columns that summaries are stored by, each for captures that have rows in that table.
+GROUPINGS = {"kernel_name": "dispatches", "range_path": "ranges"}
+
+
+def groupings(scope: Scope) -> list[str]:
+    def has_rows(table: str) -> bool:
+        return any(frame.height for frame in scope.capture.read_batches(table, ["process_key"]))
+
+    return [by for by, table in GROUPINGS.items() if by == "kernel_name" or has_rows(table)]
+
+
+def summaries(scope: Scope) -> Iterator[pl.DataFrame]:
+    """The rows of the lake's table."""
+    for by in groupings(scope):
+        keys = [by, "short_name"] if by == "kernel_name" else [by]
+        frame = times(_quietly(scope), keys).rename({by: "name"}).with_columns(by=pl.lit(by))
+        yield conform(frame, polars_schema("summaries"))
+
+
+def metric_summaries(scope: Scope, formulas: Mapping[str, str]) -> pl.DataFrame:
+    """The rows of the lake's table, for formulas by their `formula_id`."""
+    frames = [
+        values(_quietly(scope), [by], formulas)
+        .unpivot(index=by, variable_name="formula_id")
+        .rename({by: "name"})
+        .with_columns(by=pl.lit(by))
+        for by in groupings(scope)
+    ]
+    return pl.concat(frames)
+
+
+def _quietly(scope: Scope) -> Selection:
+    """Nobody has asked a question yet, and so nobody is warned."""
+    return Selection([scope.capture], replace(scope.options, journal=Journal(silent=True)))
+
+
+def times(capture: Selection, keys: Sequence[str]) -> pl.DataFrame:
+    """`AMOUNTS` for each group. As in `diff`, a range is measured by its calls, with all within."""
+    if list(keys) != ["range_path"]:
+        return _of_launches(capture, keys)
+    own, stats = _of_launches(capture, keys), ranges.of_capture(capture).collect()
+    has_times = bool(own["measured"].sum())
+    by_call = (
+        stats.filter(pl.col("kernels") > 0)
+        .group_by(range_path="path", maintain_order=True)
+        .agg(calls=pl.sum("launching_calls"), total_ns=pl.sum("kernel_ns"))
+        .with_columns(measured=pl.col("calls") * has_times)
+        .select(own.columns)
+    )
+    return pl.concat([by_call, own.join(by_call, "range_path", "anti", maintain_order="left")])
+
+
+def _of_launches(capture: Selection, keys: Sequence[str]) -> pl.DataFrame:
+    columns = list(dict.fromkeys([*keys, "timed", "device_sample", "duration_ns"]))
+    amounts = pl.len().cast(pl.Int64), DURATION.count().cast(pl.Int64), DURATION.sum()
+    named = dict(zip(AMOUNTS, amounts, strict=True))
+    parts = [
+        timed(frame.lazy()).group_by(keys, maintain_order=True).agg(**named).collect()
+        for frame in capture.scope.read_batches("dispatches", columns)
+    ]
+    if len(parts) > 1:
+        return pl.concat(parts).group_by(keys, maintain_order=True).agg(pl.col(AMOUNTS).sum())
+    schema = {key: capture.schema[key] for key in keys} | dict.fromkeys(AMOUNTS, pl.Int64())
+    return parts[0] if parts else pl.DataFrame(schema=schema)
+
+
+def values(capture: Selection, keys: Sequence[str], formulas: Mapping[str, str]) -> pl.DataFrame:
+    """A column a formula. One that has no single value over a group's unlike GPUs is null."""
+    from rocprof_pipeline.query.metrics import metrics
+
+    try:
+        return metrics(capture, (), formulas, keys).collect()
+    except ProfilerError as error:
+        if error.status != Status.AGENT_MISMATCH:
+            raise
+    frame = capture.scope.read_dispatches(keys).unique(maintain_order=True)
+    if len(formulas) == 1:
+        return frame.with_columns(pl.lit(None, pl.Float64).alias(*formulas))
+    for title, text in formulas.items():
+        frame = frame.join(values(capture, keys, {title: text}), keys, "left", nulls_equal=True)
+    return frame

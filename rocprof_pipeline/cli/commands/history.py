@@ -1,0 +1,115 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rocprof_pipeline.cli import options
+from rocprof_pipeline.cli.commands.diff import SLOWER
+from rocprof_pipeline.cli.output import claim, progress, say, show
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from rocprof_pipeline.analysis.history import History
+
+_MOST_ROWS = 20
+
+
+def run(
+    sources: Annotated[
+        list[str], typer.Argument(metavar="LAKE...", help="Lakes, and any captures not in them.")
+    ],
+    metrics: options.Metrics = None,
+    by: options.By = None,
+    where: options.Where = None,
+    threshold: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            metavar="PERCENT",
+            help=f"Exit with {SLOWER} if the newest run is slower than the recent ones by more "
+            "than this, and beyond their noise.",
+        ),
+    ] = None,
+    every_run: Annotated[
+        bool, typer.Option("--all", help="Show every run, as CSV and JSON always do.")
+    ] = False,
+    chart: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw it too, as .html, .svg or .png.")
+    ] = None,
+    force: options.Force = False,
+    format: options.FormatOption = options.Format.table,
+    definitions: options.DefinitionFiles = None,
+    strict: options.Strict = False,
+) -> None:
+    """Show each kernel over time, and the runs at which it became slower or faster."""
+    import polars as pl
+
+    from rocprof_pipeline.analysis.history import History, latest
+    from rocprof_pipeline.analysis.history_rows import RUN
+
+    if chart and claim(chart, force).suffix not in (".html", ".svg", ".png"):
+        raise typer.BadParameter("its name ends in .html, .svg or .png", param_hint="--chart")
+    with progress("Reading"):
+        selection = options.open_selection(sources, definitions, None, strict, where)
+        asked = History.of(selection, (), options.formulas_in(metrics), by or "kernel_name")
+        rows = asked.frame([*asked.schema, "simulated"])
+    if rows["simulated"].any():
+        say("note: this has simulated data, which says nothing about real hardware")
+    if by_files := rows.filter(run_time_source="file")[RUN].n_unique():
+        say(f"note: {by_files:,} runs are placed by their files' times; convert --time sets one")
+    is_whole = every_run or format != options.Format.table
+    judged = None if is_whole and threshold is None else latest(rows)
+    if is_whole or judged is None:
+        show(rows[list(asked.schema)], format)
+    else:
+        _conclusions(asked, rows, judged)
+    if chart:
+        from rocprof_pipeline.report.history_chart import history_chart
+
+        history_chart(asked, rows).save(chart, inline=chart.suffix == ".html")
+    if threshold is not None and judged is not None:
+        newest = judged.filter(pl.col(RUN) == rows[RUN].max()).drop_nulls("change_percent")
+        _judge(asked, newest, threshold)
+
+
+def _conclusions(asked: "History", rows: "pl.DataFrame", judged: "pl.DataFrame") -> None:
+    import polars as pl
+
+    when = pl.col("run_time").dt.strftime("%Y-%m-%d %H:%M")
+    keys = [*asked.keys, *["architectures"] * (judged["architectures"].n_unique() > 1)]
+    keys = [key for key in dict.fromkeys(keys) if key != "run_time"]
+    rounded = pl.col("change_percent").round(1)
+    changes = rows.drop_nulls("change").reverse()
+    runs = rows["capture_id"].n_unique()
+    print(f"Lasting changes in {runs:,} runs: {changes.height or 'none'}")
+    if changes.height:
+        shown = "tags_before", "tags_after"
+        show(changes.head(_MOST_ROWS).select(when, *keys, "change", rounded, *shown))
+    if judged.height:
+        print("\nThe latest run of each, against the runs before it")
+        judged = judged.sort(pl.col("mean_ns") * pl.col("calls"), descending=True)
+        noise = pl.col("noise_percent").round(1)
+        times = pl.col("runs", "mean_ns", "recent_ns")
+        show(judged.head(_MOST_ROWS).select(when, *keys, times, rounded, noise, *asked.formulas))
+    if max(changes.height, judged.height) > _MOST_ROWS:
+        say(f"note: these are the first {_MOST_ROWS} rows of each table; --all shows everything")
+
+
+def _judge(asked: "History", newest: "pl.DataFrame", threshold: float) -> None:
+    import polars as pl
+
+    from rocprof_pipeline.analysis.steps import LASTING
+    from rocprof_pipeline.report.labels import cut
+
+    if newest.is_empty():
+        say(f"note: the newest run is not judged, since that takes {LASTING} earlier runs")
+    percent = pl.col("change_percent")
+    slower = newest.filter(percent > pl.max_horizontal("noise_percent", threshold))
+    keys = (pl.col(key).cast(pl.String) for key in asked.keys if key != "tags")
+    name = cut(pl.concat_str(pl.lit("-"), *keys, separator=" ", ignore_nulls=True), 100)
+    if slower.height:
+        say(f"{slower.height:,} slowed by more than {threshold:g}% in {slower['capture_id'][0]}:")
+        for text, change in slower.sort(-percent).select(name, percent).head(_MOST_ROWS).rows():
+            say(f"{text}: {change:+.1f}%")
+        raise typer.Exit(SLOWER)

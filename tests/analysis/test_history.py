@@ -1,0 +1,156 @@
+import io
+import shutil
+from datetime import UTC, datetime, timedelta, timezone
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import rocprof_pipeline as rp
+from rocprof_pipeline.analysis.steps import steps
+from tests.cli.running import run
+from tests.store.lakes import day, in_order, write_night, write_run
+
+pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
+
+
+@pytest.fixture(scope="module")
+def nights(tmp_path_factory):
+    """`gemm` is 6 % slower from night 10, and `copy` has one slow night."""
+    folder, noise = tmp_path_factory.mktemp("nights"), np.random.default_rng(0)
+    for night in noise.permutation(16).tolist():
+        times = {
+            "gemm": 1e5 * (1.06 if night >= 10 else 1),
+            "copy": 2e4 * (1.5 if night == 5 else 1),
+        }
+        times = {name: time * noise.normal(1, 0.005) for name, time in times.items()}
+        options = {"tags": {"model": "llama", "host": "a"}, "metrics": {"us": "duration_ns/1000"}}
+        write_night(folder / "lake", folder, night, times, **options)
+    return folder / "lake"
+
+
+@pytest.fixture(scope="module")
+def counted(tmp_path_factory):
+    lake = tmp_path_factory.mktemp("counted")
+    for seed, gpu in enumerate(("mi300x", "mi250x", "mi300x")):
+        metrics = {"busy": "VALUBusy"} if seed else None
+        profile = rp.simulate(gpu, dispatches=12, seed=seed, counters=["VALUBusy"])
+        profile.write(lake, tags={"seed": seed}, metrics=metrics, time=day(seed))
+    return lake
+
+
+@pytest.mark.parametrize("by", ["kernel_name", ["commit", "short_name"], ["model", "kernel_name"]])
+def test_a_lasting_change_is_marked_on_its_first_run_and_a_slow_night_is_not(nights, by):
+    found = rp.scan(nights).history("us", by=by).collect()
+    assert found["run_time"].unique(maintain_order=True).to_list() == list(map(day, range(16)))
+    (change,) = found.drop_nulls("change").iter_rows(named=True)
+    assert (change["commit"], change["change"]) == ("c10", "slower")
+    assert (change["tags_before"], change["tags_after"]) == (["commit=c9"], ["commit=c10"])
+    assert change["change_percent"] == pytest.approx(6, abs=1)
+    assert change["us"] == pytest.approx(change["mean_ns"] * 2 / 1000)
+
+
+def test_a_filter_on_the_result_does_not_change_the_verdicts(nights):
+    late = rp.scan(nights).history().filter(pl.col("run_time") >= day(10))
+    assert late.collect()["change"].drop_nulls().to_list() == ["slower"]
+    only_late = rp.scan(nights).filter(pl.col("run_time") >= day(10)).history().collect()
+    assert only_late.height == 12 and only_late["change"].count() == 0
+
+
+def test_runs_of_two_models_are_not_held_against_each_other(tmp_path):
+    for night in range(12):
+        model, time = ("bert", 1000) if night < 6 else ("llama", 3000)
+        write_night(tmp_path / "lake", tmp_path, night, {"gemm": time}, tags={"model": model})
+    lake = rp.scan(tmp_path / "lake")
+    assert lake.history().collect()["change"].count() == 1
+    assert lake.history(by=["model", "kernel_name"]).collect()["change"].count() == 0
+
+
+@pytest.mark.parametrize(
+    "by",
+    [["kernel_name"], ["short_name"], ["architecture", "kernel_name"], ["seed"], ["grid_size"]],
+)
+@pytest.mark.parametrize(
+    "kept", [pl.lit(True), pl.col("short_name") != "gemm_fp16", pl.col("dispatch_id") > 3]
+)
+def test_rows_are_those_of_the_statistics_and_metrics(counted, by, kept):
+    lake, keys = rp.scan(counted).filter(kept), ["capture_id", *by]
+    expected = lake.kernel_stats(by=keys).select(*keys, "calls", "mean_ns")
+    expected = expected.join(lake.metrics(busy="VALUBusy", by=keys), keys).collect()
+    found = lake.history("busy", by=by).collect()[expected.columns]
+    assert_frame_equal(in_order(found), in_order(expected))
+
+
+def test_a_range_is_measured_by_its_calls_with_all_within(counted):
+    lake = rp.scan(counted)
+    step = lake.filter(pl.col("range_path") == "step").history(by="range_path").collect()
+    stats = lake.range_stats().filter(path="step").collect().sort("capture_id")
+    per_call = stats["kernel_ns"] / stats["launching_calls"]
+    assert step.sort("capture_id")["mean_ns"].to_list() == per_call.to_list()
+
+
+def test_an_unknown_metric_or_column_is_refused(counted):
+    with pytest.raises(rp.ProfilerError, match="VALUBusy"):
+        rp.scan(counted).history("VALUBusi").collect()
+    with pytest.raises(rp.ProfilerError, match="Did you mean seed"):
+        rp.scan(counted).history(by="sead")
+    with pytest.raises(rp.ProfilerError, match="already has a column change"):
+        rp.scan(counted).history(change="1")
+
+
+def test_tags_are_columns_and_yield_to_those_of_dispatches(nights, capsys):
+    lake = rp.scan(nights).filter(pl.col("commit").is_in(["c1", "c2"]), pl.col("tag_host") == "a")
+    assert sorted(lake.kernel_stats(by="commit").collect()["commit"]) == ["c1", "c2"]
+    assert lake.metrics("duration_ns*1", by="model").collect()["model"].to_list() == ["llama"]
+    arguments = "-m", "duration_ns*1", "--by", "commit", "--where", "commit = 'c3'"
+    assert run(capsys, "metrics", nights, *arguments, "--format", "csv")[1].count("\nc3,") == 1
+
+
+def test_the_run_time_is_given_or_stated_or_else_that_of_the_files(shared, tmp_path, capsys):
+    def times(profile):
+        return profile.captures.select("run_time", "run_time_source", "date").collect().row(0)
+
+    workload = shutil.copytree(shared / "compute/workloads/mi300a_blocks", tmp_path / "workload")
+    facts = pl.read_csv(workload / "sysinfo.csv", infer_schema=False)
+    (workload / "sysinfo.csv").unlink()
+    stamp = pl.lit("Thu 30 May 2024 09:09:51 PM  (CDT)")
+    facts.with_columns(timestamp=stamp).write_csv(workload / "sysinfo.csv")
+    stated = datetime(2024, 5, 31, 2, 9, 51, tzinfo=UTC)
+    assert times(rp.scan(workload)) == (stated, "capture", "2024-05-31")
+    source, lake = write_run(tmp_path / "run"), tmp_path / "lake"
+    rp.scan(source).write(lake)
+    assert times(rp.scan(lake))[1] == "file"
+    rp.scan(source).write(lake, time=datetime(2026, 1, 1, 2, tzinfo=timezone(timedelta(hours=2))))
+    assert times(rp.scan(lake)) == (day(0), "given", "2026-01-01")
+    assert run(capsys, "convert", source, "-o", lake, "--time", "2026-01-03")[0] == 0
+    rp.scan(source).write(lake)
+    assert times(rp.scan(lake)) == (day(2), "given", "2026-01-03")
+
+
+def test_the_command_gives_the_changes_first_and_draws_them(nights, tmp_path, capsys):
+    code, output, _ = run(capsys, "history", nights, "-m", "us", "--chart", tmp_path / "a.svg")
+    assert code == 0 and output.startswith("Lasting changes in 16 runs: 1")
+    assert "commit=c9" in output and "commit=c10" in output
+    assert "% slower" in (tmp_path / "a.svg").read_text()
+    rows = pl.read_csv(io.StringIO(run(capsys, "history", nights, "--format", "csv")[1]))
+    assert rows.height == 32 and rows["change"].count() == 1
+    assert rp.scan(nights).plot.history(by=["commit", "kernel_name"]).to_dict()["layer"]
+
+
+@pytest.mark.parametrize(("factor", "code"), [(1.06, 0), (1.08, 0), (1.15, 3), (0.5, 0)])
+def test_ci_judges_a_new_run_against_the_recent_level(nights, tmp_path, capsys, factor, code):
+    write_night(tmp_path / "new", tmp_path, 16, {"gemm": 1e5 * factor, "copy": 2e4})
+    found, _, errors = run(capsys, "history", nights, tmp_path / "new", "--threshold", "5")
+    assert found == code and ("gemm: +8" in errors) == bool(code)
+
+
+def test_simulated_histories_have_their_changes_found_and_few_false_alarms():
+    noise, found, alarms = np.random.default_rng(1), 0, 0
+    for _ in range(100):
+        slow_nights = (noise.random(100) < 0.02) * noise.uniform(0.05, 0.5, 100)
+        times = np.exp(noise.normal(0, 0.01, 100) + slow_nights)
+        alarms += len(steps(times))
+        times[60:] *= 1.05
+        found += [step.at for step in steps(times)] == [60]
+    assert found >= 90 and alarms < 10
