@@ -2,6 +2,7 @@ from .analysis.advice.rule import Rule as Rule
 from .batch.checking import check as check
 from .batch.compacting import compact as compact
 from .batch.converting import batch as batch
+from .batch.publishing import publish as publish
 from .batch.recomputing import recompute as recompute
 from .batch.removing import remove as remove
 from .capture.arming import arm as arm

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from rocprof_pipeline.analysis import steps
+from rocprof_pipeline.analysis.history_causes import Causes
 from rocprof_pipeline.analysis.history_rows import RUN, RunRows
 from rocprof_pipeline.query.lazy import lazy_frame
 from rocprof_pipeline.query.selection import By, Selection
@@ -20,6 +21,7 @@ _CHANGE = {
     "change_percent": pl.Float64(),
     "tags_before": _TEXTS,
     "tags_after": _TEXTS,
+    "causes": _TEXTS,
 }
 _LAST = ("calls", "run_time_source", "architectures", "tags", "capture_id")
 _RESERVED = ("run_time", "mean_ns", *_CHANGE, *_LAST)
@@ -69,15 +71,36 @@ class History:
     def frame(self, columns: Sequence[str]) -> pl.DataFrame:
         """At least `columns`, and `RUN` and `SERIES`, in the order of the runs."""
         wanted = {title: text for title, text in self.formulas.items() if title in columns}
-        runs, rows = RunRows(self.selection, self.keys, wanted).read()
+        runs, rows = self.read(wanted)
         if runs.height > 1 and (untimed := runs["run_time"].null_count()):
             message = "a capture has no run time, so it has no place among the others"
             self.selection.report(Diagnostic("no_run_time", "history", message, untimed))
-        rows = rows.with_columns(self._series(runs, rows))
         if not _CHANGE.keys().isdisjoint(columns):
-            rows = _with_changes(rows, runs)
+            rows = rows.hstack(self._change_columns(runs, rows, "causes" in columns))
         described = [name for name in runs.columns if name in columns and name not in rows.columns]
         return rows.hstack(runs[described][rows[RUN]]) if described else rows
+
+    def read(self, formulas: dict[str, str]) -> tuple[pl.DataFrame, pl.DataFrame]:
+        runs, rows = RunRows(self.selection, self.keys, formulas).read()
+        return runs, rows.with_columns(self._series(runs, rows))
+
+    def _change_columns(
+        self, runs: pl.DataFrame, rows: pl.DataFrame, with_causes: bool
+    ) -> list[pl.Series]:
+        source, found = RunRows(self.selection, self.keys, {}), []
+        causes = Causes(self.varying, source.of_launches, self.selection.options)
+        for last, first, size in _changes(rows, runs):
+            sides = rows[RUN][last], rows[RUN][first]
+            before, after = (set(runs["tags"][run]) for run in sides)
+            old, new = (source.capture_of(runs, run) for run in sides)
+            key = tuple(rows[name][first] for name in self.varying)
+            why = causes.between(old, new, key) if with_causes else None
+            figures = "slower" if size > 0 else "faster", 100 * np.expm1(size)
+            found.append((first, *figures, sorted(before - after), sorted(after - before), why))
+        changes = pl.DataFrame(found, {"row": pl.UInt32(), **_CHANGE}, orient="row")
+        places = pl.Series(dtype=pl.UInt32).clear(rows.height)
+        places = places.scatter(changes["row"], np.arange(len(found)))
+        return [column.gather(places) for column in changes.drop("row")]
 
     def _series(self, runs: pl.DataFrame, rows: pl.DataFrame) -> pl.Series:
         """Rows that follow one another. A tag such as a commit, of which no value has runs enough
@@ -104,19 +127,21 @@ def _in_series(rows: pl.DataFrame, is_timed: pl.Series) -> list[tuple[np.ndarray
     return [(own, times[own]) for own in parts if len(own)]
 
 
-def _with_changes(rows: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
-    found = []
-    for own, times in _in_series(rows, runs["run_time"].is_not_null().gather(rows[RUN])):
-        for step in steps.steps(times):
-            row, earlier = int(own[step.at]), rows[RUN][int(own[step.at - 1])]
-            before, after = (set(runs["tags"][run]) for run in (earlier, rows[RUN][row]))
-            word, percent = "slower" if step.size > 0 else "faster", 100 * np.expm1(step.size)
-            found.append((row, word, percent, sorted(before - after), sorted(after - before)))
-    changes = pl.DataFrame(found, {"row": pl.UInt32(), **_CHANGE}, orient="row")
-    places = (
-        pl.Series(dtype=pl.UInt32).clear(rows.height).scatter(changes["row"], range(len(found)))
-    )
-    return rows.hstack([column.gather(places) for column in changes.drop("row")])
+def _changes(rows: pl.DataFrame, runs: pl.DataFrame) -> list[tuple[int, int, float]]:
+    """The last row before each change, the first after it, and its size. The newest is first."""
+    found = [
+        (int(own[step.at - 1]), int(own[step.at]), step.size)
+        for own, times in _in_series(rows, runs["run_time"].is_not_null().gather(rows[RUN]))
+        for step in steps.steps(times)
+    ]
+    return sorted(found, key=lambda change: -change[1])
+
+
+def runs_at_changes(selection: Selection) -> list[str]:
+    """The IDs of the captures on both sides of each kernel's changes, the newest first."""
+    runs, rows = History(selection, ["kernel_name"], {}).read({})
+    sides = (row for change in _changes(rows, runs) for row in change[:2])
+    return [runs["capture_id"][rows[RUN][row]] for row in sides]
 
 
 def latest(rows: pl.DataFrame) -> pl.DataFrame:

@@ -35,9 +35,9 @@ class RunRows:
         self._of_runs = about(selection.filters, whole)
         self._of_groups = about(selection.filters, self._keys)
         apart = (*self._of_runs, *self._of_groups)
-        self._of_launches = tuple(c for c in selection.filters if all(c is not o for o in apart))
+        self.of_launches = tuple(c for c in selection.filters if all(c is not o for o in apart))
         self._key_schema = {RUN: pl.UInt32(), **{key: selection.schema[key] for key in self._keys}}
-        used = {*self._keys, *columns_of(self._of_launches)}
+        used = {*self._keys, *columns_of(self.of_launches)}
         self._by_architecture, used = "architecture" in used, used - {"architecture"}
         # The stored summaries that can answer, if any.
         self._by = "kernel_name" if used <= _OF_KERNELS else None
@@ -108,7 +108,7 @@ class RunRows:
         frames, answered = [pl.DataFrame(schema=schema)], set()
         for _, stored in self._stored(runs, "summaries"):
             answered |= set(stored[RUN].unique().to_list())
-            stored = stored.filter(self._of_launches) if self._of_launches else stored
+            stored = stored.filter(self.of_launches) if self.of_launches else stored
             if self._by not in self._keys:
                 groups = stored.group_by(list(self._key_schema), maintain_order=True)
                 stored = groups.agg(pl.col(AMOUNTS).sum())
@@ -193,7 +193,7 @@ class RunRows:
         def of_run(run: int) -> list[pl.DataFrame]:
             capture = self.capture_of(runs, run)
             alone = replace(
-                self._selection, captures=[capture], filters=self._of_launches, everything=()
+                self._selection, captures=[capture], filters=self.of_launches, everything=()
             )
             frames = [work(run, alone) for _ in alone.scopes()]
             alone.options.journal.announce(capture.diagnostics())

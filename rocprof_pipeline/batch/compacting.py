@@ -2,17 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 
 import polars as pl
 
+from rocprof_pipeline.analysis.history import runs_at_changes
+from rocprof_pipeline.analysis.history_causes import keep_facts
 from rocprof_pipeline.batch.executors import Progress
 from rocprof_pipeline.profile.storing import Result, results_frame, settled, summarised
+from rocprof_pipeline.query.journal import Journal
+from rocprof_pipeline.query.scope import Options
+from rocprof_pipeline.query.selection import Selection
 from rocprof_pipeline.store import packs
 from rocprof_pipeline.store.catalog import LakeCatalog
 from rocprof_pipeline.store.lake import Lake, Location, Superseded
 from rocprof_pipeline.store.manifests import Manifest
 from rocprof_pipeline.store.schemas import STORED, parts_of, place_of, spent_files
+from rocprof_pipeline.store.stored import Scan, StoredCapture
 from rocprof_pipeline.store.summaries import gather_summaries
 from rocprof_pipeline.tables.errors import SourceError
 
@@ -130,4 +137,9 @@ def tidy(lake: Lake, *, follow_notes: bool = False) -> dict[str, Result]:
         if catalog.save(follow_notes=follow_notes):
             break
     gather_summaries(catalog, failed)
+    scan = Scan(catalog, lambda *_: None)  # Damage is named above.
+    ready = (its for its in catalog.manifests() if "summaries" in its.rows)
+    captures = [StoredCapture(lake, manifest.capture_id, scan) for manifest in ready]
+    with suppress(Superseded):
+        keep_facts(catalog, runs_at_changes(Selection(captures, Options(Journal(silent=True)))))
     return results

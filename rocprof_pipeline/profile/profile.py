@@ -354,8 +354,9 @@ class Profile:
         """Each kernel or group over time: a row for each capture, with its time and any metrics.
 
         `change` is "slower" or "faster" on the first run of a lasting change in `mean_ns`, judged
-        against the noise between runs. A metric is the one that the lake stores, or else computed.
-        Each architecture, and each value of a tag in `by`, has a history of its own.
+        against the noise between runs. That row has the tags on both sides, and the `causes` that
+        `diff` finds. A metric is the one that the lake stores, or else computed. Each architecture,
+        and each value of a tag in `by`, has a history of its own.
 
         >>> import datetime, tempfile, rocprof_pipeline as rp
         >>> lake = tempfile.mkdtemp()

@@ -57,6 +57,24 @@ class Bucket:
         key, secret = (text and unquote(text) for text in (parts.username, parts.password))
         return cls(endpoint or None, region or None, (key, secret))
 
+    def settings(self, path: str) -> dict[str, str]:
+        """For Rust's object_store, which does not read the profiles and files that boto3 does."""
+        import boto3
+
+        with self._asking(path) as (client, _, _):
+            found = boto3.Session(*self.keys).get_credentials()
+            keys = found.get_frozen_credentials() if found else None
+            stated = {
+                "aws_region": client.meta.region_name,
+                "aws_endpoint_url": self.endpoint,
+                "aws_allow_http": str((self.endpoint or "").startswith("http://")).lower(),
+                "aws_access_key_id": keys and keys.access_key,
+                "aws_secret_access_key": keys and keys.secret_key,
+                "aws_session_token": keys and keys.token,
+                "max_retries": str(ATTEMPTS - 1),
+            }
+        return {name: value for name, value in stated.items() if value}
+
     def find(self, path: str) -> Entry | None:
         with self._asking(path) as (client, bucket, key):
             try:

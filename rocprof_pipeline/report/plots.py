@@ -180,7 +180,9 @@ class Plots:
         from rocprof_pipeline.report.history_chart import history_chart
 
         asked = History.of(self._selection, [metric] if metric else [], {}, by)
-        return history_chart(asked, asked.frame([*asked.schema, "simulated"]), _count(top))
+        return history_chart(
+            asked, asked.frame([*asked.schema.keys() - {"causes"}, "simulated"]), _count(top)
+        )
 
     def _top_kernels(self, top: int) -> pl.DataFrame:
         stats = statistics.kernel_times(self._selection, ["kernel_name"]).collect()

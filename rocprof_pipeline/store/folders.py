@@ -90,6 +90,13 @@ class Folder(ABC):
             while started:
                 yield started.popleft().result()
 
+    def uri(self, name: str) -> str:
+        return f"{self.address}/{name}"
+
+    def delta_options(self) -> dict[str, str]:
+        """What the package deltalake needs to reach the folder as we do."""
+        return {}
+
     def is_locked(self, subject: str) -> bool:
         """Whether a writer of `subject` is known to be at work."""
         return False
@@ -164,6 +171,9 @@ class DiskFolder(Folder):
         with suppress(OSError):
             return self.root.samefile(location)
         return False
+
+    def uri(self, name: str) -> str:
+        return (self.root / name).as_uri()
 
     def stamps(self, folder: str) -> dict[str, str]:
         found = {}
@@ -321,6 +331,9 @@ class ObjectFolder(Folder):
     def __init__(self, location: str, bucket: Bucket, root: str) -> None:
         super().__init__(location, location)
         self._bucket, self._root = bucket, root.rstrip("/")
+
+    def delta_options(self) -> dict[str, str]:
+        return self._bucket.settings(self._root)
 
     def stamps(self, folder: str) -> dict[str, str]:
         start = len(self._path(folder)) + 1

@@ -6,7 +6,7 @@ from types import ModuleType
 from rocprof_pipeline.tables.errors import ProfilerError
 from rocprof_pipeline.tables.status import Status
 
-_EXTRAS = {"altair": "charts", "vl_convert": "charts", "distributed": "dask"}
+_EXTRAS = {"altair": "charts", "vl_convert": "charts", "distributed": "dask", "deltalake": "delta"}
 
 
 def optional(module: str) -> ModuleType:

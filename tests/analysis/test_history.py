@@ -90,6 +90,22 @@ def test_a_range_is_measured_by_its_calls_with_all_within(counted):
     assert step.sort("capture_id")["mean_ns"].to_list() == per_call.to_list()
 
 
+def test_a_change_has_the_causes_that_diff_finds(tmp_path, capsys):
+    lake = tmp_path / "lake"
+    for night in range(6):
+        size = 512 if night >= 3 else 256
+        write_night(lake, tmp_path, night, {"gemm": 100 * size}, grid=size)
+    before, after = (rp.scan(lake).filter(pl.col("commit") == its) for its in ("c2", "c3"))
+    expected = before.causes(after).collect()["evidence"].to_list()
+    assert expected[0].startswith("grid size: 256 to 512")
+    for _ in range(2):
+        for by in ("kernel_name", "short_name", "commit"):
+            found = rp.scan(lake).history(by=by).drop_nulls("change").collect()
+            assert found["causes"].to_list() == [expected]
+        rp.compact(lake)
+    assert expected[0] in run(capsys, "history", lake)[1]
+
+
 def test_an_unknown_metric_or_column_is_refused(counted):
     with pytest.raises(rp.ProfilerError, match="VALUBusy"):
         rp.scan(counted).history("VALUBusi").collect()

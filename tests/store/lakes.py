@@ -67,17 +67,16 @@ def in_order(frame):
     return frame.sort(pl.all())
 
 
-def write_night(lake, folder, night, times, *, tags=None, **options):
+def write_night(lake, folder, night, times, *, tags=None, grid=256, **options):
     """One run, on the day `night` of 2026, with two launches of each kernel of `times`."""
     folder = folder / f"night{night}"
     folder.mkdir(parents=True, exist_ok=True)
     header = "Kind,Agent_Id,Queue_Id,Dispatch_Id,Kernel_Id,Kernel_Name,Correlation_Id"
-    lines = [f"{header},Start_Timestamp,End_Timestamp"]
+    lines = [f"{header},Start_Timestamp,End_Timestamp,Grid_Size_X,Grid_Size_Y,Grid_Size_Z"]
     for number, (name, time) in enumerate([*times.items()] * 2, 1):
         begin, kernel = (night * 100 + number) * 10**9, list(times).index(name)
-        lines.append(
-            f"KERNEL_DISPATCH,2,1,{number},{kernel},{name},{number},{begin},{begin + int(time)}"
-        )
+        launch = f"KERNEL_DISPATCH,2,1,{number},{kernel},{name},{number}"
+        lines.append(f"{launch},{begin},{begin + int(time)},{grid},1,1")
     (folder / f"{night + 1}_kernel_trace.csv").write_text("\n".join(lines) + "\n")
     tags = {"commit": f"c{night}"} | (tags or {})
     with warnings.catch_warnings(action="ignore"):

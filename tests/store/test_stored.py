@@ -117,7 +117,7 @@ def test_a_filter_opens_only_the_tables_of_its_captures(tmp_path, opened, wanted
     assert rp.scan(tmp_path).metrics("GPU_UTIL").collect().height == 8
     opened.clear()
     assert rp.scan(tmp_path).filter(wanted).metrics("GPU_UTIL").collect().height == 3
-    owners = {name.split("/")[1] for name in opened if name.endswith(".parquet")}
+    owners = {name.split("/")[1] for name in opened if not name.startswith("_")}
     assert owners == set(chosen["capture_id"])
 
 

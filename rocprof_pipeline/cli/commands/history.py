@@ -86,6 +86,10 @@ def _conclusions(asked: "History", rows: "pl.DataFrame", judged: "pl.DataFrame")
     if changes.height:
         shown = "tags_before", "tags_after"
         show(changes.head(_MOST_ROWS).select(when, *keys, "change", rounded, *shown))
+    explained = changes.head(_MOST_ROWS).filter(pl.col("causes").list.len() > 0)
+    if explained.height:
+        print("\nTheir causes")
+        show(explained.select(when, *keys, "causes").explode("causes"))
     if judged.height:
         print("\nThe latest run of each, against the runs before it")
         judged = judged.sort(pl.col("mean_ns") * pl.col("calls"), descending=True)
