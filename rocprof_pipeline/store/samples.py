@@ -232,7 +232,8 @@ class SampleFile:
     ) -> None:
         """`described` are the rows of the capture's `layouts`. `bear` is told of damaged readings,
         and they are blank unless it raises."""
-        self.parts, self.bear, self.metadata = parts, bear, None
+        self.parts, self.bear = parts, bear
+        self.metadata: Any = None
         with self.guard():
             self.index = parts.following(_SAMPLES, self._read_index)
             index = msgspec.json.decode(self.index, type=Index)
@@ -242,7 +243,6 @@ class SampleFile:
         self.is_large = is_large(
             sum(c.dispatches * layouts[c.layout_id].width for c in index.chunks)
         )
-
         rows = (chunk.dispatches * counters for chunk in index.chunks for counters in chunk.groups)
         self.starts = list(accumulate(rows, initial=0))
 
@@ -359,9 +359,15 @@ class _ChunkReader:
     def _read_pages(self, group: int, matrix: Reals) -> bool:
         from rocprof_pipeline.store.pages import read_lists
 
-        column = self.samples.metadata.row_group(group).column(_VALUES)
         slots = [self.layout.slots[span.counter] for span in self.groups[group]]
-        return read_lists(self.file, column, matrix, slots)
+
+        def read(name: str, start: int | None) -> bool:
+            if start is not None:  # In a pack, pages are shared with other captures.
+                return False
+            column = self.samples.metadata.row_group(group).column(_VALUES)
+            return read_lists(self.opened(name), column, matrix, slots)
+
+        return self.samples.parts.following(_SAMPLES, read)
 
     def _read(self, groups: list[int], columns: Sequence[str]) -> list[Any]:
         samples, starts = self.samples, self.samples.starts
