@@ -27,7 +27,13 @@ _definitions: list[Definitions] = []
 
 
 def arm(
-    *, counters: bool = False, device_sampling: bool = False, definitions: UserDefinitions = None
+    *,
+    counters: bool = False,
+    device_sampling: bool = False,
+    definitions: UserDefinitions = None,
+    code_objects: bool = False,
+    pc_sampling: bool = False,
+    pc_interval: float = checks.PC_INTERVAL,
 ) -> None:
     """Prepare this process for `capture`. Call it before importing torch or anything else that
     loads the GPU runtime; afterwards it is an error.
@@ -37,6 +43,10 @@ def arm(
     `capture(device_metrics=...)`. With either, the SDK may turn off the MI300's Peak TOPS Limiter.
     Hardware counters of your own must be in `definitions` now.
 
+    `code_objects` and `pc_sampling` allow what `capture` has under those names, and keep a copy of
+    all GPU code in memory. PCs are sampled about every `pc_interval` seconds, and never in a
+    process that is armed for counters or device sampling.
+
     >>> import rocprof_pipeline as rp
     >>> try:
     ...     rp.arm()
@@ -44,13 +54,23 @@ def arm(
     ...     print(str(error).partition(":")[0])
     ROCm was not found
     """
-    arm_for(options_of(definitions).definitions, counters=counters, device_sampling=device_sampling)
+    arm_for(
+        options_of(definitions).definitions,
+        pc_interval,
+        counters=counters,
+        device_sampling=device_sampling,
+        code_objects=code_objects,
+        pc_sampling=pc_sampling,
+    )
 
 
-def arm_for(definitions: Sequence[Definitions], **wanted: bool) -> None:
+def arm_for(definitions: Sequence[Definitions], pc_interval: float | None, **wanted: bool) -> None:
     """`wanted` has the names of `arm`'s arguments. What was armed before stays so."""
+    wanted["code_objects"] |= wanted["pc_sampling"]
     services = {name for name in wanted if wanted[name]}
     earlier = set(os.environ.get(_SERVICES, "").split())
+    if "pc_sampling" in services | earlier and (services | earlier) & _COUNTING:
+        raise checks.counters_beside_pc_sampling()
     if is_configured():
         _require_of_tool(services, earlier)
         return
@@ -61,6 +81,9 @@ def arm_for(definitions: Sequence[Definitions], **wanted: bool) -> None:
     if runtime_has_started() or (not armed and named(linking.loaded(), HIP)):
         raise too_late(services)
     variables = checks.variables(rocm, device_sampling="device_sampling" in services)
+    if "pc_sampling" in services and (pc_interval is not None or "pc_sampling" not in earlier):
+        interval = checks.PC_INTERVAL if pc_interval is None else pc_interval
+        variables |= checks.pc_sampling_variables(rocm, interval)
     _definitions.extend(each for each in definitions if each not in _definitions)
     if (services | earlier) & _COUNTING:
         sdk = SdkCounters(rocm, _definitions)

@@ -14,6 +14,8 @@ from rocprof_pipeline.counters.gpus import ZERO_IN_DEFAULT_POWER_STATE, has_faul
 from rocprof_pipeline.tables.errors import ProfilerError, ProfilerWarning
 from rocprof_pipeline.tables.status import Status
 
+PC_INTERVAL = 0.0005
+_PC_INTERVALS = (1e-7, 1.0)
 _STABLE_LEVELS = ("profile_standard", "profile_peak")
 
 
@@ -59,6 +61,23 @@ def variables(rocm: Rocm, *, device_sampling: bool) -> dict[str, str]:
     # Or else SDK 1.3 locks the GPU anew for each interval, and warns each time that it cannot.
     lock = {"ROCPROFILER_DEVICE_LOCK_AT_START": "1"} if device_sampling else {}
     return {"ROCP_TOOL_LIBRARIES": tools, **sdk, **lock}
+
+
+def pc_sampling_variables(rocm: Rocm, interval: float) -> dict[str, str]:
+    if rocm.probe.version and rocm.probe.version < (1,):
+        raise ProfilerError("PC sampling needs ROCm 7 or later.", Status.NOT_AVAILABLE)
+    if not _PC_INTERVALS[0] <= interval <= _PC_INTERVALS[1]:
+        raise ProfilerError("The PC interval must be from {:g} to {:g} s.".format(*_PC_INTERVALS))
+    nanoseconds = str(round(interval * 1e9))
+    return {"ROCPROFILER_PC_SAMPLING_BETA_ENABLED": "1", "ROCPROF_PIPELINE_PC_NS": nanoseconds}
+
+
+def counters_beside_pc_sampling() -> ProfilerError:
+    return ProfilerError(
+        "PC sampling and counters in one process can hang the GPU until the machine is restarted. "
+        "Capture them in separate runs.",
+        Status.CONTEXT_CONFLICT,
+    )
 
 
 def other_tools() -> list[str]:

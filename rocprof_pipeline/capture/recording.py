@@ -34,6 +34,7 @@ def record(
     definitions: Sequence[Definitions],
     destination: Destination | None,
     say: Callable[[str], object],
+    pc_interval: float = checks.PC_INTERVAL,
 ) -> Recording:
     """`plan` is asked only once ROCm is known to be there. A pass that fails is the last."""
     rocm = Rocm.of_command(command)
@@ -42,13 +43,15 @@ def record(
     passes = plan(sdk)
     if any(request.groups for request in passes):
         checks.require(rocm, counters=True)
+    variables = checks.variables(rocm, device_sampling=any(each.interval for each in passes))
+    if passes[0].extras.operators:
+        variables |= operators.variables()
+    if passes[0].extras.pc_sampling:
+        variables |= checks.pc_sampling_variables(rocm, pc_interval)
     spools = Spools(destination)
     if destination is not None and not spools.is_in_lake:
         say(f"Until the command has ended, its capture is in {spools.folder}.")
     try:
-        variables = checks.variables(rocm, device_sampling=any(each.interval for each in passes))
-        if passes[0].operators:
-            variables |= operators.variables()
         if wanted := _counters_of(passes):
             variables |= sdk.variables(wanted, spools.definitions)
         exit_code = _run_passes(command, passes, variables, spools, say)

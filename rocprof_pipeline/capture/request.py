@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from rocprof_pipeline.capture import driver, library
+from rocprof_pipeline.capture import checks, driver, library
 from rocprof_pipeline.capture.sdk_counters import SdkCounters
 from rocprof_pipeline.counters.gpus import families
 from rocprof_pipeline.metrics.catalog import Catalog
@@ -29,6 +29,16 @@ Groups = tuple[tuple[str, ...], ...]
 
 
 @dataclass(frozen=True)
+class Extras:
+    """What is captured beside kernels, copies, ranges and counters."""
+
+    calls: tuple[str, ...] = ()
+    operators: bool = False
+    code_objects: bool = False
+    pc_sampling: bool = False
+
+
+@dataclass(frozen=True)
 class Request:
     """One pass. `groups` maps a pattern of architectures to the configs that take turns there.
 
@@ -38,11 +48,10 @@ class Request:
 
     job: Job
     groups: Mapping[str, Groups]
-    calls: tuple[str, ...] = ()
+    extras: Extras = Extras()
     interval: float = 0.0
     rotate_by_kernel: bool = False
     sdk: SdkCounters | None = None
-    operators: bool = False
 
     def serves(self, architecture: str) -> bool:
         return not self.groups or any(fnmatchcase(architecture, key) for key in self.groups)
@@ -61,7 +70,9 @@ class Request:
             ("interval_ns", round(self.interval * 1e9)),
             ("rotate_every", self.job.rotate or 1),
             ("rotate_by_kernel", int(self.rotate_by_kernel)),
-            *(("calls", pattern) for pattern in self.calls),
+            ("code_objects", int(self.extras.code_objects or self.extras.pc_sampling)),
+            ("pc_sampling", int(self.extras.pc_sampling)),
+            *(("calls", pattern) for pattern in self.extras.calls),
             *(("group", self._group(key, g)) for key, own in self.groups.items() for g in own),
             *_filters(self.job),
         ]
@@ -81,12 +92,11 @@ class Request:
 def requests(
     jobs: Sequence[Job],
     sdk: SdkCounters,
+    extras: Extras,
     *,
     device: Sequence[str] = (),
     interval: float = 0.0,
     rotate: bool = False,
-    calls: Sequence[str] = (),
-    operators: bool = False,
 ) -> list[Request]:
     """A request for each run of the program. With `rotate`, a job takes one run."""
     if device and any(job.groups for job in jobs):
@@ -96,15 +106,24 @@ def requests(
         )
     if device and not _INTERVALS[0] <= interval <= _INTERVALS[1]:
         raise ProfilerError("The interval must be from {:g} to {:g} seconds.".format(*_INTERVALS))
-    patterns = tuple(_call_patterns(calls))
+    if extras.pc_sampling and (device or any(job.groups for job in jobs)):
+        raise checks.counters_beside_pc_sampling()
+    extras = replace(extras, calls=tuple(_call_patterns(extras.calls)))
     found: list[Request] = []
     for job in jobs:
         planned = _planned(replace(job, groups=(tuple(device),)) if device else job, sdk)
         by_kernel = rotate and not job.rotate
-        whole = Request(job, planned, patterns, interval if device else 0.0, by_kernel, sdk)
-        whole = replace(whole, operators=operators)
-        found += [whole] if device or rotate or job.rotate else whole.passes()
+        whole = Request(job, planned, extras, interval if device else 0.0, by_kernel, sdk)
+        found += [whole] if device or rotate or job.rotate else [*_timeline(whole), *whole.passes()]
     return found
+
+
+def _timeline(whole: Request) -> list[Request]:
+    """Advice on idle time needs a run with HIP's calls, in which no counter serialises kernels."""
+    if not any("advice" in group for group in whole.job.groups):
+        return []
+    calls = (_CALL_GROUPS["hip"], *whole.extras.calls)
+    return [replace(whole, groups={}, extras=replace(whole.extras, calls=calls))]
 
 
 def _planned(job: Job, sdk: SdkCounters) -> dict[str, Groups]:

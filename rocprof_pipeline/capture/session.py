@@ -16,7 +16,7 @@ from rocprof_pipeline.assembly.capture import Capture
 from rocprof_pipeline.assembly.from_files import FileCapture
 from rocprof_pipeline.capture import arming, driver, library
 from rocprof_pipeline.capture.operators import NONE_SEEN, has_ranges, observed
-from rocprof_pipeline.capture.request import REQUEST_VARIABLE, Request, requests
+from rocprof_pipeline.capture.request import REQUEST_VARIABLE, Extras, Request, requests
 from rocprof_pipeline.capture.rocm import Rocm
 from rocprof_pipeline.capture.sdk_counters import SdkCounters
 from rocprof_pipeline.capture.spools import Destination, Spools
@@ -49,6 +49,8 @@ def capture(
     interval: float = 0.01,
     calls: Names = (),
     operators: bool = False,
+    code_objects: bool = False,
+    pc_sampling: bool = False,
     kernels: str = "",
     exclude_kernels: str = "",
     dispatches: range | None = None,
@@ -60,12 +62,15 @@ def capture(
     """Capture the kernels, copies and ROCTx ranges of a `with` block, in a process that `arm` has
     prepared.
 
-    The counters behind `metrics` are read for each dispatch. If they need several passes, those
-    take turns across each kernel's dispatches; `Run.repeat` runs the work once for each instead,
-    unless they are to `rotate`. Or else the counters behind `device_metrics` are read for the whole
-    GPU, every `interval` seconds. `calls` names the API functions to trace: "hsa", "hip", domains,
+    The counters behind `metrics`, or behind a goal such as "verdict", are read for each dispatch.
+    If they need several passes, those take turns across each kernel's dispatches; `Run.repeat` runs
+    the work once for each instead, unless they are to `rotate`. Or else the counters behind
+    `device_metrics` are read for the whole GPU, every `interval` seconds.
+
+    `calls` names the API functions to trace: "hsa", "hip", domains,
     functions or globs, with "!" before those to leave out. `operators` adds PyTorch's, with their
-    shapes, for the thread that enters the block.
+    shapes, for the thread that enters the block. `code_objects` adds the kernels' true registers
+    and spills. `pc_sampling` adds those and `pc_samples`, and cannot go with any counters.
 
     Only some dispatches are kept if `kernels` or `exclude_kernels` (regular expressions),
     `dispatches` (counted from 1) or `gpus` (from 0) say so. `on_batch` gets a `Profile` of what is
@@ -84,7 +89,14 @@ def capture(
     if REQUEST_VARIABLE in os.environ:
         raise ProfilerError("`record` is already capturing this process.", Status.CONTEXT_CONFLICT)
     options = options_of(definitions, False, "null")
-    arming.arm_for(options.definitions, counters=bool(names), device_sampling=bool(device))
+    arming.arm_for(
+        options.definitions,
+        None,
+        counters=bool(names),
+        device_sampling=bool(device),
+        code_objects=code_objects,
+        pc_sampling=pc_sampling,
+    )
     if isinstance(metrics, CounterConfig):
         _require_its_gpu(metrics, gpus)
     spans = () if dispatches is None else (dispatches,)
@@ -92,11 +104,10 @@ def capture(
     (request,) = requests(
         [job],
         SdkCounters(Rocm.of_this_process(), options.definitions),
+        Extras(_listed(calls), operators, code_objects, pc_sampling),
         device=device,
         interval=interval,
         rotate=True,
-        calls=_listed(calls),
-        operators=operators,
     )
     if isinstance(metrics, CounterConfig):
         request = replace(request, groups={str(metrics._agent.architecture): (names,)})
@@ -145,7 +156,7 @@ class Run:
             raise ProfilerError("A run is one block. Call rp.capture() again for the next.")
         self._spools = Spools(self._destination)
         try:
-            if self._request.operators:
+            if self._request.extras.operators:
                 self._observing.enter_context(observed())
             self._begin(self._request, 1)
         except BaseException:
@@ -203,7 +214,7 @@ class Run:
             raise failure
         if error is None:
             _check(captured)
-            if self._request.operators and not has_ranges(captured):
+            if self._request.extras.operators and not has_ranges(captured):
                 warnings.warn(NONE_SEEN, ProfilerWarning, stacklevel=2)
             if not self._rotate:
                 _check_turns(self._profile, self._request)

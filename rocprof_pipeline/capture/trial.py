@@ -1,15 +1,15 @@
 """Capturing a command on trial, to see whether this machine's readings can be right."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import polars as pl
 
 from rocprof_pipeline.assembly.capture import Capture
 from rocprof_pipeline.capture.checks import Check, all_checks
 from rocprof_pipeline.capture.recording import record
-from rocprof_pipeline.capture.request import requests
+from rocprof_pipeline.capture.request import Extras, Request, requests
 from rocprof_pipeline.capture.rocm import Rocm
+from rocprof_pipeline.capture.sdk_counters import SdkCounters
 from rocprof_pipeline.capture.timestamps import fit_timestamps
 from rocprof_pipeline.planning.requests import Job
 from rocprof_pipeline.tables.errors import ProfilerError
@@ -26,11 +26,13 @@ def examine(command: Sequence[str]) -> pl.DataFrame:
     return pl.DataFrame(rows, ["check", "result", "finding"], orient="row")
 
 
+def _plan(sdk: SdkCounters) -> list[Request]:
+    return requests([Job((_COUNTERS,))], sdk, Extras())
+
+
 def _trial(command: Sequence[str]) -> Iterator[Check]:
     try:
-        recording = record(
-            command, partial(requests, [Job((_COUNTERS,))]), (), None, lambda _: None
-        )
+        recording = record(command, _plan, (), None, lambda _: None)
     except ProfilerError as error:
         yield Check("program", "failed", f"It was not run. {error}")
         return

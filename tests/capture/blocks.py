@@ -185,6 +185,25 @@ def counters_of_ones_own(folder):
     assert run.profile.diagnostics.collect()["code"].to_list() == ["serialized_kernels"]
 
 
+def pc_sampling(folder):
+    rp.arm(pc_sampling=True, pc_interval=1e-6)
+    with pytest.raises(rp.ProfilerError, match="can hang the GPU"):
+        rp.arm(counters=True)
+    take("init", "load", f"image {folder}/gfx942.hsaco", "symbol _Z5spillPVf.kd", "addresses 512")
+    refused(rp.Status.CONTEXT_CONFLICT, "can hang the GPU", "SQ_WAVES")
+    for launches in (2, 3):
+        take("launch 1 4")
+        with rp.capture(pc_sampling=True) as run:
+            take(f"launch 1 4 64 {launches}")
+        assert run.profile.pc_samples.collect()["dispatch_id"].to_list() == ids(run.profile)
+        assert len(ids(run.profile)) == launches
+        assert run.profile.kernels.collect()["vgpr_spills"].item() > 0
+    with rp.capture() as run:
+        take("launch 1 4")
+    assert run.profile.pc_samples.collect().is_empty()
+    take("limited")
+
+
 def runtime_starts_within_the_block(folder):
     """The process was armed by its environment, as a notebook kernel is."""
     with rp.capture("SQ_WAVES") as run:

@@ -7,7 +7,7 @@ from functools import cache, partial
 import pytest
 
 from rocprof_pipeline.capture import rocm as capture_rocm
-from rocprof_pipeline.capture.request import REQUEST_VARIABLE, requests
+from rocprof_pipeline.capture.request import REQUEST_VARIABLE, Extras, requests
 from rocprof_pipeline.capture.sdk_counters import SdkCounters
 from rocprof_pipeline.planning.requests import Job
 from tests.capture.standin.rocm import RELEASES, Rocm, build_rocm, build_tool
@@ -103,10 +103,9 @@ def start(spools):
         rocm, steps, counters=(), *, job=None, request=None, popen=None, load=True, **options
     ):
         job = job or Job((tuple(counters),) if counters else ())
-        request = (
-            request
-            or requests([job], SdkCounters(capture_rocm.Rocm.of_this_process(), ()), **options)[0]
-        )
+        sdk = SdkCounters(capture_rocm.Rocm.of_this_process(), ())
+        extras = Extras(tuple(options.pop("calls", ())))
+        request = request or requests([job], sdk, extras, **options)[0]
         variables = {
             "ROCP_TOOL_LIBRARIES": f"{rocm.tool}:",
             REQUEST_VARIABLE: request.text(spools, "a-run", 1),

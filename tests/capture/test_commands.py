@@ -54,6 +54,23 @@ def test_rotation_or_a_failure_makes_it_one_run(rocm, record, options, last, cod
     assert record(command, "--pmc", FIVE_OF_L2, *options)[:2] == (code, "ran\n")
 
 
+@pytest.mark.parametrize(("goal", "uncounted"), [("roofline", 0), ("advice", 1)])
+def test_a_goal_gets_the_passes_of_its_plan(copy_of, record, lake, goal, uncounted):
+    rocm = copy_of("1.3.2")
+    rocm.remove("config.yaml")  # The stand-in then knows the counters that capture gives it.
+    plan = rp.catalog("mi210").plan(goal)
+    code, output, _ = record(rocm.command("hip 1", "say ran"), "--pmc", goal, "--gpus", "0")
+    assert (code, output) == (0, "ran\n" * (len(plan.passes) + uncounted))
+    profile = rp.scan(lake)
+    planned = {counter for config in plan.passes for counter in config.counters}
+    assert set(profile.counters.collect()["counter"]) == planned
+    assert profile.kernel_stats().collect()["calls"].to_list() == [1]
+    assert profile.api_calls.collect().height == uncounted
+    if uncounted:
+        assert profile.dispatches.filter("timed").collect()["pass_id"].to_list() == [1]
+    assert profile.metrics("flops").collect()["flops"].item() > 0
+
+
 def test_a_request_file_with_filters_and_options_that_override_them(rocm, record, lake, tmp_path):
     request = tmp_path / "request.txt"
     request.write_text("pmc: SQ_WAVES\nkernel: gemm\ngpu: 0\n")
@@ -183,6 +200,9 @@ def test_an_sdk_may_lack_functions_that_it_never_calls(own_rocm, record):
     [
         (["--pmc", "SQ_WAVEZ"], "SQ_WAVES"),
         (["--pmc", "SQ_WAVES", "--device-metrics", "GRBM_COUNT"], "not both"),
+        (["--pc-sampling", "--pmc", "SQ_WAVES"], "can hang the GPU"),
+        (["--pc-sampling", "--device-metrics", "GRBM_COUNT"], "can hang the GPU"),
+        (["--pc-sampling", "--pc-interval", "0"], "PC interval must be"),
         (["--pmc", "SQ_WAVES", "--input", "x"], "either --pmc or --input"),
         (["--device-metrics", "GRBM_COUNT", "--interval", "0"], "interval must be"),
         (["--calls", "hsa_signal_crate"], "hsa_signal_create"),

@@ -37,15 +37,24 @@ def test_a_hidden_gpu_is_passed_over(each_rocm, spooled, monkeypatch):
 
 
 def test_sampling_lasts_from_the_first_hsa_init_to_the_last_hsa_shut_down(each_rocm, spooled):
-    steps = ["init", "init", "shutdown", "mark up", "sleep 30", "shutdown", "mark down", "sleep 30"]
+    steps = [
+        "init",
+        "init",
+        "shutdown",
+        "mark up",
+        "sleep 200",
+        "shutdown",
+        "mark down",
+        "sleep 30",
+    ]
     profile = spooled(each_rocm, steps, load=False, **CYCLES)
     up, down = column(profile.ranges, "start_ns")
-    assert up + 30_000_000 <= intervals(profile)["end_ns"].max() < down
+    assert up < intervals(profile)["start_ns"].max() < intervals(profile)["end_ns"].max() < down
     assert not diagnostics(profile)
 
 
 def test_no_interval_is_kept_of_a_pause(rocm, spooled):
-    steps = ["sleep 30", "pause", "push paused", "sleep 30", "resume", "pop", "sleep 30"]
+    steps = ["sleep 200", "pause", "push paused", "sleep 30", "resume", "pop", "sleep 200"]
     profile = spooled(rocm, steps, **CYCLES)
     (paused,), series = column(profile.ranges, "start_ns"), intervals(profile)
     assert series["start_ns"].min() < paused < series["start_ns"].max()

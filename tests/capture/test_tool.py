@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import rocprof_pipeline as rp
+from rocprof_pipeline.capture.request import Extras, Request
 from rocprof_pipeline.planning.requests import Job
 from rocprof_pipeline.readers.formats.spool.frames import Cursor, Kind
 from tests.capture.looking import WAVES, column, counters_by_dispatch, diagnostics, raw
@@ -241,7 +242,7 @@ def test_a_thousand_blocks_beside_two_launching_threads(installation, use, spool
 
 
 def test_blocks_begin_and_end_amid_launches_under_a_sanitizer(sanitized, spools):
-    request = replace(raw(("SQ_WAVES",)), calls=("*",)).text(spools, "a-run", 1)
+    request = replace(raw(("SQ_WAVES",)), extras=Extras(("*",))).text(spools, "a-run", 1)
     take_blocks(sanitized, 20, request, "counters")
     profile = rp.scan(spools)
     dispatches = profile.dispatches.collect()
@@ -252,7 +253,7 @@ def test_blocks_begin_and_end_amid_launches_under_a_sanitizer(sanitized, spools)
 
 @pytest.mark.parametrize("mode", ["dispatches", "device"])
 def test_many_threads_on_two_gpus_under_a_sanitizer(sanitized, spooled, mode):
-    request = replace(raw(("SQ_WAVES",), ("TCC_HIT", "GRBM_COUNT")), calls=("*",))
+    request = replace(raw(("SQ_WAVES",), ("TCC_HIT", "GRBM_COUNT")), extras=Extras(("*",)))
     request = replace(request, job=Job((), include="a|e"), interval=0.001 * (mode == "device"))
     profile = spooled(sanitized, ["threads 6 50", "sleep 120", "launch"], request=request)
     kernels = profile.dispatches.filter(~pl.col("device_sample")).collect()
@@ -262,6 +263,21 @@ def test_many_threads_on_two_gpus_under_a_sanitizer(sanitized, spooled, mode):
     assert sorted(counters_by_dispatch(profile)) == column(counted, "dispatch_id") != []
     assert len(column(profile.api_calls, "function")) == 12
     assert len(column(profile.ranges, "name")) == len(column(profile.memory_copies, "bytes")) == 6
+
+
+def test_pc_samples_and_code_under_a_sanitizer(sanitized, spooled, monkeypatch):
+    monkeypatch.setenv("ROCPROFILER_PC_SAMPLING_BETA_ENABLED", "1")
+    monkeypatch.setenv("ROCPROF_PIPELINE_PC_NS", "1000")
+    request = Request(Job(()), {}, Extras(pc_sampling=True))
+    steps = [
+        f"image {sanitized.tool}",
+        "symbol k.kd",
+        "addresses 512",
+        "threads 4 50",
+        "launch 0 4",
+    ]
+    profile = spooled(sanitized, [*steps, "sleep 120"], request=request)
+    assert sorted(column(profile.pc_samples, "dispatch_id")) == list(range(1, 206))
 
 
 def test_a_completion_that_races_its_samples_is_spooled_first_and_once(sanitized, spooled, spools):

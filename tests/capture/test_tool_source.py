@@ -27,12 +27,26 @@ STRUCTS = {
 }
 
 
+# These were measured only in 2026.
+LATER_STRUCTS = {
+    "code_object": ("callback_tracing_code_object_load_data", "memory_size"),
+    "pc_offer": ("pc_sampling_configuration", "flags"),
+    "host_trap": ("pc_sampling_record_host_trap_v0", "wave_in_group"),
+    "stochastic": ("pc_sampling_record_stochastic_v0", "snapshot"),
+}
+# Fields that share their bytes with one that the tool has.
+OVERLAPPING = {"rocp_agent", "inst_type", "reserved"}
+
+
 def assertions(measured):
-    for ours, (theirs, last) in STRUCTS.items():
+    structs = STRUCTS | (LATER_STRUCTS if measured["sdk"] >= "1.3" else {})
+    for ours, (theirs, last) in structs.items():
         struct = f"struct sdk_{ours.format(major=measured['sdk'][0])}"
         stated = measured["structs"][f"rocprofiler_{theirs}_t"]
         yield f"sizeof({struct}) <= {stated['size']}"
         for field, (offset, width) in stated["fields"].items():
+            if field in OVERLAPPING:
+                continue
             yield f"offsetof({struct}, {field}) == {offset}"
             yield f"sizeof((({struct} *)0)->{field}) == {width}"
             if field == last:
@@ -60,18 +74,8 @@ def test_the_tools_statuses_and_diagnostic_codes_are_declared():
 
 # The tool's files from the lowest up.
 LAYERS = [
-    *(
-        "owner",
-        "request",
-        "spool",
-        "sdk",
-        "installation",
-        "process",
-        "counters",
-        "traces",
-        "dispatches",
-    ),
-    *("sampler", "tool"),
+    *("owner", "request", "spool", "sdk", "installation", "process", "code", "counters", "traces"),
+    *("dispatches", "pc_samples", "sampler", "tool"),
 ]
 
 

@@ -2,6 +2,7 @@
  * only when it is launched. */
 #include <search.h>
 
+#include "code.h"
 #include "counters.h"
 #include "dispatches.h"
 #include "owner.h"
@@ -11,7 +12,7 @@
 struct kernel {
     uint64_t id, vgpr_count, accum_vgpr_count, sgpr_count, lds_bytes, scratch_bytes;
     char *symbol;
-    uint64_t block, launches, turn;
+    uint64_t code_object_id, block, launches, turn;
     bool selected;
 };
 
@@ -38,6 +39,7 @@ static struct kernel *find_or_add(struct kernel wanted, const char *symbol) {
 void kernel_loaded(const struct sdk_kernel_symbol *stated) {
     if (!stated->kernel_name) return;
     find_or_add((struct kernel){.id = stated->kernel_id,
+                                .code_object_id = stated->code_object_id,
                                 .vgpr_count = stated->arch_vgpr_count,
                                 .accum_vgpr_count = stated->accum_vgpr_count,
                                 .sgpr_count = stated->sgpr_count,
@@ -58,16 +60,18 @@ static char *name_of(const char *symbol) {
     return demangled;
 }
 
-static bool introduce(struct kernel *kernel, const struct request *request) {
+static bool introduce(struct kernel *kernel, const struct request *request, uint64_t block) {
     char *name = name_of(kernel->symbol);
     kernel->selected = name &&
                        (!request->include || !regexec(request->include, name, 0, NULL, 0)) &&
                        (!request->exclude || regexec(request->exclude, name, 0, NULL, 0));
     struct frames frames = {0};
     if (kernel->selected) {
+        if (request->code_objects) code_spool(kernel->code_object_id, block);
         frame_begin(&frames, FRAME_KERNEL, kernel, offsetof(struct kernel, symbol));
         frame_field(&frames, name);
         frame_field(&frames, kernel->symbol);
+        frame_digits(&frames, kernel->code_object_id);
         frame_end(&frames);
     }
     free(name);
@@ -78,7 +82,7 @@ static bool introduce(struct kernel *kernel, const struct request *request) {
 static struct kernel *kernel_launched(uint64_t id, const struct request *request, uint64_t block) {
     struct kernel *kernel = find_or_add((struct kernel){.id = id}, "(unknown kernel)");
     if (!kernel) return NULL;
-    if (kernel->block != block && introduce(kernel, request)) {
+    if (kernel->block != block && introduce(kernel, request, block)) {
         kernel->block = block;
         kernel->launches = 0;
     }
@@ -104,6 +108,7 @@ static void *flights;
 static uint64_t selected_flights, busy_flights, abandoned_flights, block, launches;
 static const struct request *request; /* Null while no dispatch is admitted. */
 static bool counting;
+static struct frames selections; /* Used as a plain array that grows: a bit for each dispatch. */
 
 static struct flight *find(uint64_t dispatch_id) {
     struct flight **node = tfind(&dispatch_id, &flights, by_id);
@@ -117,6 +122,20 @@ static struct config *next_config(struct agent *agent, struct kernel *kernel) {
     return &agent->configs[kernel->turn++ / request->rotate_every % agent->config_count];
 }
 
+static void remember_selection(uint64_t dispatch_id) {
+    while (selections.used <= dispatch_id / 8 && !selections.failed)
+        frame_append(&selections, &(uint64_t){0}, sizeof(uint64_t));
+    if (!selections.failed) selections.bytes[dispatch_id / 8] |= 1 << dispatch_id % 8;
+}
+
+bool dispatch_was_selected(uint64_t dispatch_id) {
+    pthread_mutex_lock(&flying);
+    bool selected = dispatch_id / 8 < selections.used &&
+                    selections.bytes[dispatch_id / 8] & 1 << dispatch_id % 8;
+    pthread_mutex_unlock(&flying);
+    return selected;
+}
+
 static void apply_filters(struct flight *flight, const struct sdk_dispatch_info *info) {
     struct agent *agent = agent_of(info->agent_id);
     launches++;
@@ -126,6 +145,7 @@ static void apply_filters(struct flight *flight, const struct sdk_dispatch_info 
     if (!intervals_admit(&request->dispatches, launches)) return;
     flight->selected = true;
     selected_flights++;
+    if (request->pc_sampling) remember_selection(info->dispatch_id);
     if (counting && agent->config_count) flight->config = next_config(agent, kernel);
 }
 
@@ -258,7 +278,7 @@ void dispatches_admit(const struct request *admitted, bool with_counters) {
     pthread_mutex_lock(&flying);
     if (!request) {
         block++;
-        launches = 0;
+        launches = selections.used = 0;
     }
     request = admitted;
     counting = with_counters;

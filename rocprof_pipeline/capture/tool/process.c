@@ -102,6 +102,8 @@ void process_describe(const struct request *request) {
     frame_number(&frames, "start_ns", now_ns());
     frame_number(&frames, "sdk_version", sdk.version);
     frame_number(&frames, "counted", request->counts);
+    frame_number(&frames, "has_code", request->code_objects);
+    frame_number(&frames, "has_pc_samples", request->pc_sampling);
     frame_fact(&frames, "host", host);
     frame_fact(&frames, "rank", rank);
     frame_fact(&frames, "job_id", job_id);

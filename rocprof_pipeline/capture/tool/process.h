@@ -8,6 +8,7 @@ extern struct agent {
     size_t config_count;
     uint64_t turn;
     bool hidden;
+    int pc_refusal; /* The status that keeps it from PC sampling. */
 } *agents;
 extern size_t agent_count;
 

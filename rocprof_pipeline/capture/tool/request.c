@@ -55,7 +55,10 @@ struct request *request_parse(const char *text) {
         request->interval_ns = number(request, "interval_ns");
         request->patience_ns = number(request, "patience_ns");
         request->counts = request_next(request, "group", NULL);
+        request->code_objects = number(request, "code_objects");
+        request->pc_sampling = number(request, "pc_sampling");
         if (request_next(request, "folder", NULL) && request->rotate_every &&
+            !(request->counts && request->pc_sampling) &&
             parse_pattern(request, "include", &request->include) &&
             parse_pattern(request, "exclude", &request->exclude) &&
             parse_intervals(request, "gpus", &request->gpus) &&

@@ -12,7 +12,7 @@ struct request {
     regex_t *include, *exclude;
     struct intervals gpus, dispatches, iterations;
     uint64_t rotate_every, rotate_by_kernel, interval_ns, patience_ns;
-    bool counts;
+    bool counts, code_objects, pc_sampling;
 };
 
 struct request *request_parse(const char *text);

@@ -1,9 +1,10 @@
-/* The tool's one thread. It takes the whole-device samples, and empties the SDK's buffer of copies,
- * which a kill would lose. */
+/* The tool's one thread. It takes the whole-device samples, and empties the SDK's buffers, which a
+ * kill would lose. */
 #include <signal.h>
 
 #include "counters.h"
 #include "owner.h"
+#include "pc_samples.h"
 #include "process.h"
 #include "sampler.h"
 #include "traces.h"
@@ -118,6 +119,7 @@ static void *tick(void *unused) {
         if (now_ns() - flushed_ns < FLUSH_NS) continue;
         flushed_ns = now_ns();
         traces_flush();
+        pc_samples_flush();
     } while (wait_for(sampling ? 0 : FLUSH_NS));
     return NULL;
 }

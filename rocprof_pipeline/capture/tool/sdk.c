@@ -35,6 +35,8 @@ bool sdk_bind(uint32_t version, const void *caller) {
     BIND(configure_callback_dispatch_counting_service);
     BIND(configure_device_counting_service);
     BIND(sample_device_counting_service);
+    BIND(query_pc_sampling_agent_configurations);
+    BIND(configure_pc_sampling_service);
     BIND(iterate_agent_supported_counters);
     BIND(query_counter_info);
     BIND(iterate_counter_dimensions);

@@ -26,12 +26,16 @@ enum {
 enum { KIND_HSA_CORE = 1, KIND_HIP = 5, KIND_MARKER = 7, KIND_MARKER_CONTROL = 8 };
 enum { CALLBACK_CODE_OBJECT = 10, CALLBACK_DISPATCH = 12, BUFFER_COPY = 10 };
 enum { PHASE_ENTER = 1, PHASE_EXIT = 2 };
-enum { CODE_OBJECT_KERNEL_SYMBOL = 2, DISPATCH_ENQUEUE = 1, DISPATCH_COMPLETE = 2 };
+enum { CODE_OBJECT_LOAD = 1, CODE_OBJECT_KERNEL_SYMBOL = 2 };
+enum { STORED_IN_FILE = 1, STORED_IN_MEMORY = 2 };
+enum { DISPATCH_ENQUEUE = 1, DISPATCH_COMPLETE = 2 };
+enum { METHOD_STOCHASTIC = 1, METHOD_HOST_TRAP = 2, UNIT_CYCLES = 2, UNIT_TIME = 3 };
+enum { POWERS_OF_TWO = 1, PC_HOST_TRAP = 2, PC_STOCHASTIC = 3 };
 enum { MARK, RANGE_PUSH, RANGE_POP, RANGE_START, RANGE_STOP };
 enum { PROFILER_PAUSE, PROFILER_RESUME };
 enum { HSA_INIT, HSA_SHUT_DOWN };
 enum { HSA_TABLE = 1, APPEND_DEFINITION = 2, VISIBLE_TO_HSA = 1 };
-enum { CATEGORY_TRACING = 1, CATEGORY_COUNTERS = 3, COUNTER_VALUE = 2 };
+enum { CATEGORY_TRACING = 1, CATEGORY_PC_SAMPLING = 2, CATEGORY_COUNTERS = 3, COUNTER_VALUE = 2 };
 enum { AGENT_GPU = 2, AGENT_VERSION = 1, COUNTER_INFO_VERSION = 1, BUFFER_LOSSLESS = 2 };
 
 #define AGENT_NUMBERS(X)                                                                          \
@@ -64,6 +68,19 @@ struct sdk_agent {
     const char *name, *vendor_name, *product_name, *model_name;
     uint32_t node_id, logical_node_id, logical_node_type_id;
     uint32_t runtime_visibility; /* Padding in SDK 0.5, whose agent ends here. */
+};
+
+struct sdk_code_object {
+    uint64_t size, code_object_id;
+    handle agent_id, hsa_agent;
+    const char *uri;
+    uint64_t load_base, load_size, load_delta;
+    uint32_t storage_type;
+    union {
+        int storage_file;
+        const void *memory_base;
+    };
+    uint64_t memory_size;
 };
 
 struct sdk_kernel_symbol {
@@ -131,6 +148,29 @@ struct sdk_copy_record {
     uint64_t bytes;
 };
 
+struct sdk_pc_offer {
+    uint64_t size;
+    uint32_t method, unit;
+    uint64_t min_interval, max_interval, flags;
+};
+
+/* `pc` is a code object and an offset in it. */
+struct sdk_host_trap {
+    uint64_t size, hw_id, pc[2], exec_mask, timestamp, dispatch_id, correlation_id[2];
+    uint32_t workgroup_id[3];
+    uint8_t wave_in_group;
+};
+
+/* The bits above the first of `wave_issued` are the type of the instruction. */
+struct sdk_stochastic {
+    uint64_t size;
+    uint8_t flags, wave_in_group, wave_issued;
+    uint64_t hw_id, pc[2], exec_mask;
+    uint32_t workgroup_id[3], wave_count;
+    uint64_t timestamp, dispatch_id, correlation_id[2];
+    uint32_t snapshot;
+};
+
 struct sdk_header {
     uint32_t category, kind;
     const void *payload;
@@ -160,6 +200,7 @@ typedef void choice_callback(struct sdk_counting_data, handle *config, uint64_t 
 typedef void samples_callback(struct sdk_counting_data, const struct sdk_sample *, size_t count,
                               uint64_t user, void *);
 typedef void device_callback(handle context, handle agent, int (*choose)(handle, handle), void *);
+typedef int offers_callback(const struct sdk_pc_offer *, size_t count, void *);
 typedef void table_callback(int table, uint64_t version, uint64_t instance, void **, uint64_t,
                             void *);
 typedef int argument_callback(int kind, int operation, uint32_t number, const void *address,
@@ -188,6 +229,9 @@ extern struct sdk {
     /* SDK 0.5 takes only the first three arguments, and ignores the others. */
     int (*sample_device_counting_service)(handle context, uint64_t user, int flags,
                                           struct sdk_sample *, size_t *count);
+    int (*query_pc_sampling_agent_configurations)(handle agent, offers_callback *, void *);
+    int (*configure_pc_sampling_service)(handle context, handle agent, int method, int unit,
+                                         uint64_t interval, handle buffer, int flags);
     int (*iterate_agent_supported_counters)(handle agent, counters_callback *, void *);
     int (*query_counter_info)(handle counter, int version, struct sdk_counter_info *);
     int (*iterate_counter_dimensions)(handle counter, dimensions_callback *, void *);

@@ -56,10 +56,15 @@ void frame_fact(struct frames *frames, const char *name, const char *text) {
     frame_field(frames, text);
 }
 
-void frame_number(struct frames *frames, const char *name, uint64_t number) {
+void frame_digits(struct frames *frames, uint64_t number) {
     char digits[24];
     snprintf(digits, sizeof digits, "%" PRIu64, number);
-    frame_fact(frames, name, digits);
+    frame_field(frames, digits);
+}
+
+void frame_number(struct frames *frames, const char *name, uint64_t number) {
+    frame_field(frames, name);
+    frame_digits(frames, number);
 }
 
 void frame_end(struct frames *frames) {

@@ -14,6 +14,8 @@ enum frame_kind {
     FRAME_RANGE,
     FRAME_DIAGNOSTIC,
     FRAME_END,
+    FRAME_CODE,
+    FRAME_PC_SAMPLE,
 };
 
 struct dispatch {
@@ -33,6 +35,7 @@ void frame_begin(struct frames *, enum frame_kind, const void *words, size_t siz
 void *frame_extend(struct frames *, size_t size);
 void frame_append(struct frames *, const void *bytes, size_t size);
 void frame_field(struct frames *, const char *text);
+void frame_digits(struct frames *, uint64_t number);
 void frame_fact(struct frames *, const char *name, const char *text);
 void frame_number(struct frames *, const char *name, uint64_t number);
 void frame_end(struct frames *);

@@ -6,19 +6,23 @@
  * Starting or stopping a context that traces or counts dispatches races with kernels in flight, and
  * can hang the program. So each is started once, before any kernel can run, and never stopped. What
  * belongs to a block is chosen in their callbacks. */
+#include "code.h"
 #include "counters.h"
 #include "dispatches.h"
 #include "installation.h"
 #include "owner.h"
+#include "pc_samples.h"
 #include "process.h"
 #include "sampler.h"
 #include "traces.h"
 
 #define EXPORT __attribute__((visibility("default")))
+#define UNPREPARED "the process is not armed for that, or has shut HSA down"
 
 static struct service always, counting;
 static const char *obstacle; /* What keeps this process from counting, if anything. */
-static bool recorded, may_count, may_sample_device;
+static bool recorded, may_count, may_sample_device, keeps_code;
+static uint64_t pc_interval_ns; /* 0 unless PCs may be sampled. */
 static atomic_int hsa_users;
 
 /* This lock guards all below. It is held while calling the SDK, so callbacks take it only when the
@@ -31,6 +35,7 @@ static bool spooling, active, serializing;
 static void settle(void) {
     dispatches_drain();
     sampler_stop();
+    pc_samples_stop();
 }
 
 /* This runs before the SDK's own exit handler, in which a forked child would hang or crash, and
@@ -59,10 +64,16 @@ static int start_counting(void) {
     if (recorded && may_count) serialize();
     if (obstacle || !prepared) {
         diagnose("counters_refused", 1, "No counters are collected: %s",
-                 obstacle ? obstacle : "the process is not armed for them, or HSA has shut down");
+                 obstacle ? obstacle : UNPREPARED);
         return STATUS_NOT_AVAILABLE;
     }
     return STATUS_OK;
+}
+
+static int start_pc_sampling(void) {
+    if (pc_interval_ns) return pc_samples_start(request);
+    diagnose("service_refused", 1, "No PCs are sampled: %s", UNPREPARED);
+    return STATUS_NOT_AVAILABLE;
 }
 
 /* Sampling the device waits for the HSA runtime, and all else for the first code object: a program
@@ -73,6 +84,7 @@ static int activate(void) {
     active = true;
     int status = request->counts ? start_counting() : STATUS_OK;
     dispatches_admit(request, !status && !request->interval_ns);
+    if (request->pc_sampling) status = start_pc_sampling();
     if (serializing)
         diagnose("serialized_kernels", 1, "Counters were on, so each GPU ran one kernel at a time");
     sampler_start(status ? 0 : request->interval_ns);
@@ -124,7 +136,14 @@ static void on_first_code_object(void) { reach(CODE_LOADED); }
 
 static void on_code_object(const struct event *event) {
     static pthread_once_t first = PTHREAD_ONCE_INIT;
-    if (event->phase != PHASE_ENTER || !is_ours()) return;
+    const struct sdk_code_object *code = event->payload;
+    bool is_kept = keeps_code && event->operation == CODE_OBJECT_LOAD;
+    if (!is_ours()) return;
+    if (event->phase != PHASE_ENTER) {
+        if (is_kept) code_unloaded(code->code_object_id);
+        return;
+    }
+    if (is_kept) code_loaded(code);
     if (event->operation == CODE_OBJECT_KERNEL_SYMBOL) kernel_loaded(event->payload);
     pthread_once(&first, on_first_code_object);
 }
@@ -143,7 +162,9 @@ static void on_hsa_life(const struct event *event) {
     if ((hsa_users += event->operation == HSA_INIT ? 1 : -1)) return;
     pthread_mutex_lock(&control);
     sampler_stop();
+    pc_samples_stop();
     may_sample_device = false;
+    pc_interval_ns = 0;
     pthread_mutex_unlock(&control);
 }
 
@@ -153,7 +174,7 @@ static int configure_tracing(const struct request *only) {
     int status = agents_query();
     if (!status) status = sdk.create_context(&always.context);
     if (!status) status = sdk_trace(always.context, CALLBACK_CODE_OBJECT, NULL, 0, on_code_object);
-    if (!status && may_sample_device)
+    if (!status && (may_sample_device || pc_interval_ns))
         status = sdk_trace(always.context, KIND_HSA_CORE, life, COUNT(life), on_hsa_life);
     if (!status) status = dispatches_configure(always.context);
     if (!status) status = traces_configure(always.context, only);
@@ -177,6 +198,7 @@ static int initialize(void *end_early, void *unused) {
         complain("nothing is captured: %s", sdk_status_name(status));
     } else {
         configure_counting(recorded ? request : NULL);
+        if (pc_interval_ns) pc_samples_configure(pc_interval_ns, recorded ? request : NULL);
         if (request) begin_block();
     }
     pthread_mutex_unlock(&control);
@@ -213,6 +235,9 @@ EXPORT struct sdk_configure_result *rocprofiler_configure(uint32_t version, cons
     may_count = recorded ? request->counts && !request->interval_ns : is_armed_for("counters");
     may_sample_device = recorded ? request->interval_ns : is_armed_for("device_sampling");
     if (may_count || may_sample_device) obstacle = prepare_counting();
+    else if (recorded ? request->pc_sampling : is_armed_for("pc_sampling"))
+        pc_interval_ns = strtoull(getenv("ROCPROF_PIPELINE_PC_NS") ?: "0", NULL, 10);
+    keeps_code = recorded ? request->code_objects : is_armed_for("code_objects");
     spool_guard_fork();
     ranges_guard_fork();
     process_inspect();

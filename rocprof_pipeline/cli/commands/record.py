@@ -16,7 +16,9 @@ def _listed(metavar: str, help: str) -> typer.models.OptionInfo:
 def run(
     command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="After --, what to run.")],
     output: Annotated[str, typer.Option("--output", "-o", metavar="DEST", help="The lake.")],
-    pmc: Annotated[list[str] | None, _listed("A,B", "Metrics to collect for each kernel.")] = None,
+    pmc: Annotated[
+        list[str] | None, _listed("A,B", "Metrics to collect for each kernel, or a goal of `plan`.")
+    ] = None,
     request: Annotated[
         Path | None, typer.Option("--input", "-i", help="A rocprofv3 request file.")
     ] = None,
@@ -33,6 +35,13 @@ def run(
     operators: Annotated[
         bool, typer.Option("--operators", help="Also trace PyTorch's operators, with their shapes.")
     ] = False,
+    code_objects: Annotated[
+        bool, typer.Option("--code-objects", help="Read true registers and spills from GPU code.")
+    ] = False,
+    pc_sampling: Annotated[
+        bool, typer.Option("--pc-sampling", help="Sample where waves are, in place of counters.")
+    ] = False,
+    pc_interval: Annotated[float, typer.Option(help="Seconds between PC samples.")] = 0.0005,
     kernels: Annotated[str, typer.Option(metavar="REGEX", help="Keep only these kernels.")] = "",
     exclude_kernels: Annotated[
         str, typer.Option(metavar="REGEX", help="Leave out these kernels.")
@@ -51,7 +60,7 @@ def run(
     from rocprof_pipeline.capture.arguments import jobs_of, split_names
     from rocprof_pipeline.capture.operators import NONE_SEEN, has_ranges
     from rocprof_pipeline.capture.recording import record
-    from rocprof_pipeline.capture.request import requests
+    from rocprof_pipeline.capture.request import Extras, requests
     from rocprof_pipeline.metrics.definitions import load
     from rocprof_pipeline.query.journal import Journal
 
@@ -60,15 +69,15 @@ def run(
         lambda sdk: requests(
             jobs_of(split_names(pmc), request, kernels, exclude_kernels, dispatches, gpus),
             sdk,
+            Extras(split_names(calls), operators, code_objects, pc_sampling),
             device=split_names(device_metrics),
             interval=interval,
             rotate=rotate,
-            calls=split_names(calls),
-            operators=operators,
         ),
         [load(path) for path in definitions or ()],
         output,
         say,
+        pc_interval,
     )
     if recording.capture is None:
         say("warning: nothing was captured, since the command never started a GPU runtime.")

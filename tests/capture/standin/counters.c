@@ -47,7 +47,7 @@ static void find_definitions(char path[4096]) {
     sprintf(strrchr(path, '/'), "/../share/rocprofiler-sdk/%s", name);
 }
 
-/* A counter reads as the recorded one of its event does, or else of its block. */
+/* A counter reads as the recorded one of its event does, or else of its block, or else of GRBM. */
 static void define(const char *name, int gpu, const char *block, int event, const char *formula) {
     const struct counter *model = NULL;
     char plain[128];
@@ -60,12 +60,15 @@ static void define(const char *name, int gpu, const char *block, int event, cons
     for (const struct counter *at = COUNTERS; at < COUNTERS + COUNT(COUNTERS); at++)
         if (at->gpu == gpu && !strcmp(at->block, block) && (!model || at->event == event))
             model = at;
-    REQUIRE(model || strcmp(block, "NO_SUCH_BLOCK"));
-    if (!model) return;
+    REQUIRE(strcmp(block, "NO_SUCH_BLOCK"));
+    bool is_foreign = !model;
+    for (const struct counter *at = COUNTERS; !model; at++)
+        if (at->gpu == gpu && !strcmp(at->block, "GRBM")) model = at;
     struct counter *added = &defined[defined_count];
     *added = *model;
     if (strcmp(model->name, name)) added->id = DEFINED_ID + defined_count;
     added->name = strdup(name);
+    if (is_foreign) added->block = strdup(block);
     added->event = event;
     defined_count++;
 }
@@ -211,6 +214,7 @@ int rocprofiler_configure_callback_dispatch_counting_service(u64 id, void *choos
                                                              void *deliver, void *second) {
     require_definitions();
     REQUIRE(configuring && !contexts[id].buffer);
+    REQUIRE(!pc_sampling_configured);
     counting_configured = true;
     limiter_off |= VERSION >= 10100;
     contexts[id].choose = choose;
@@ -235,6 +239,7 @@ int rocprofiler_configure_device_counting_service(u64 id, u64 buffer, u64 agent,
                                                   void *data) {
     REQUIRE(configuring && buffer && !contexts[id].choose && gpu_of(agent) >= 0);
     require_definitions();
+    REQUIRE(!pc_sampling_configured);
     counting_configured = true;
     lock_device(true);
     contexts[id].choose_for_device[gpu_of(agent)] = choose;

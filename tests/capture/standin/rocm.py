@@ -65,7 +65,9 @@ def build_rocm(root, version, tool, *flags):
         stated = generate.properties(architecture).items()
         text = "".join(f"{name} {value}\n" for name, value in stated if isinstance(value, int))
         _write(root / "topology" / "nodes" / str(node) / "properties", text)
-    sources = [HERE / f"{name}.c" for name in ("services", "counters", "runtime", "steps")]
+    sources = [
+        HERE / f"{name}.c" for name in ("services", "counters", "pc_sampling", "runtime", "steps")
+    ]
     # The real SDK links the C++ runtime, whose demangler the tool borrows.
     cpp = ["-Wl,--no-as-needed", "-l:libstdc++.so.6"]
     _library(rocm.sdk, f"-I{root}", *flags, *sources, *cpp, BESIDE)

@@ -96,6 +96,7 @@ static void complete(struct job *job) {
     RECORD(callback_tracing_kernel_dispatch_data) data = {{sizeof data}};
     if (delay_us) usleep(delay_us);
     if (!job->start) return;
+    if (pc_sampling_configured) sample_pcs(job->gpu, job->id);
     PUT(data, callback_tracing_kernel_dispatch_data, start_timestamp, job->start);
     PUT(data, callback_tracing_kernel_dispatch_data, end_timestamp, job->start + DURATION_NS);
     memcpy(AT(data, callback_tracing_kernel_dispatch_data, dispatch_info),
@@ -148,24 +149,30 @@ static void *serve(void *argument) {
     return NULL;
 }
 
-void load_kernels(void) {
+void register_kernel(u64 id, u64 code_object, const char *symbol) {
 #define SYMBOL(field, value)                                                                      \
     PUT(data, callback_tracing_code_object_kernel_symbol_register_data, field, value)
-    const char *names[] = {NULL, "saxpy.kd", "_Z4gemmIfEvPT_i.kd", "reduce_rows.kd"};
+    RECORD(callback_tracing_code_object_kernel_symbol_register_data) data = {{sizeof data}};
+    int kind = CALLBACK_TRACING_CODE_OBJECT, operation = CODE_OBJECT_DEVICE_KERNEL_SYMBOL_REGISTER;
+    char *name = strdup(symbol);
+    SYMBOL(kernel_id, id), SYMBOL(code_object_id, code_object), SYMBOL(kernel_name, name);
+    SYMBOL(group_segment_size, 512), SYMBOL(private_segment_size, 8), SYMBOL(sgpr_count, 16);
+    SYMBOL(arch_vgpr_count, 24), SYMBOL(accum_vgpr_count, 4);
+    call_back(listeners(kind, operation), kind, operation, CALLBACK_PHASE_LOAD, gettid(), 0, &data,
+              &(u64){0});
+    free(name);
+}
+
+/* Their code object has no image. */
+void load_kernels(void) {
+    const char *names[] = {"saxpy.kd", "_Z4gemmIfEvPT_i.kd", "reduce_rows.kd"};
+    RECORD(callback_tracing_code_object_load_data) data = {{sizeof data, 1}};
     int kind = CALLBACK_TRACING_CODE_OBJECT;
     first_process = getpid();
     create_queue();
-    for (u64 id = 0; id < COUNT(names); id++) {
-        RECORD(callback_tracing_code_object_kernel_symbol_register_data) data = {{sizeof data}};
-        char *name = id ? strdup(names[id]) : NULL;
-        int operation = id ? CODE_OBJECT_DEVICE_KERNEL_SYMBOL_REGISTER : CODE_OBJECT_LOAD;
-        SYMBOL(kernel_id, id), SYMBOL(kernel_name, name), SYMBOL(group_segment_size, 512);
-        SYMBOL(private_segment_size, 8), SYMBOL(sgpr_count, 16), SYMBOL(arch_vgpr_count, 24);
-        SYMBOL(accum_vgpr_count, 4);
-        call_back(listeners(kind, operation), kind, operation, CALLBACK_PHASE_LOAD, gettid(), 0,
-                  &data, &(u64){0});
-        free(name);
-    }
+    call_back(listeners(kind, CODE_OBJECT_LOAD), kind, CODE_OBJECT_LOAD, CALLBACK_PHASE_LOAD,
+              gettid(), 0, &data, &(u64){0});
+    for (u64 i = 0; i < COUNT(names); i++) register_kernel(1 + i, 1, names[i]);
     for (u64 reading = 0; reading < 2; reading++) {
         pthread_t thread;
         pthread_create(&thread, NULL, serve, (void *)reading);

@@ -65,6 +65,7 @@ struct context {
     void (*deliver)(counting_data, sample *, size_t, u64, void *);
     void (*choose_for_device[GPUS])(u64, u64, int (*)(u64, u64), void *);
     u64 device_configs[GPUS];
+    int pc_methods[GPUS];
 };
 
 /* services.c */
@@ -86,6 +87,12 @@ extern bool counting_configured, limiter_off;
 struct context *counting_context(void);
 size_t read_samples(u64 config, int gpu, u64 dispatch, u64 grid, sample **samples);
 
+/* pc_sampling.c */
+extern bool pc_sampling_configured;
+void sample_pcs(int gpu, u64 dispatch);
+void load_code_object(const char *path, bool from_file);
+extern u64 sampled_addresses[5];
+
 /* runtime.c */
 extern atomic_bool racing;
 void configure_tools(void);
@@ -94,6 +101,7 @@ void runtime_shut_down(void);
 void create_queue(void);
 bool is_busy(void);
 void load_kernels(void);
+void register_kernel(u64 id, u64 code_object, const char *symbol);
 void launch(int gpu, u64 kernel, u64 grid, u64 start);
 void synchronize(void);
 void call_hsa(int kind, int operation, u64 returned, void (*inside)(void));

@@ -96,6 +96,10 @@ void standin_step(const char *step) {
     STEP("queue", create_queue())
     STEP("limited", REQUIRE(!limiter_off))
     STEP("load", load_kernels())
+    STEP("image", load_code_object((char *)text, false)) /* It is code object 2. */
+    STEP("file", load_code_object((char *)text, true))
+    STEP("symbol", register_kernel(4, 2, (char *)text))
+    STEP("addresses", synchronize(); memcpy(sampled_addresses, n, sizeof n))
     STEP("launch", launches(n))
     STEP("await", while (n[3]--) { launch(n[0], n[1], n[2], 0); synchronize(); })
     STEP("threads", in_threads(n[0], n[1]))

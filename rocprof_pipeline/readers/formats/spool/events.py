@@ -40,7 +40,11 @@ def facts(window: Window, kind: Kind) -> list[dict[str, Any]]:
 
 
 def kernels(window: Window) -> Rows:
-    named = window.texts(Kind.KERNEL).with_columns(kernel_name=_field(0), mangled_name=_field(1))
+    named = window.texts(Kind.KERNEL).with_columns(
+        kernel_name=_field(0),
+        mangled_name=_field(1),
+        code_object=_field(2).cast(pl.Int64, strict=False),
+    )
     return kernel_rows(named)
 
 

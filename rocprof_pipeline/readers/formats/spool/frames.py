@@ -6,15 +6,17 @@ kind (16), and the sum of all its words, less this field, modulo 65521 (16). The
 of its kind and a tail, which is padded with zeros. A tail of text has U+001F after each field.
 
 PROCESS, AGENT   text: names and values in turn
-KERNEL           text: the name, the symbol
+KERNEL           text: the name, the symbol, the ID of its code object
 LAYOUT           `count` rows of `INSTANCE_WORDS`, then text: the names that `counter` indexes
 SAMPLES          `count` values, one a row of its layout: uint32 if `value_bytes` is 4, else float64
 CALL             text: the domain, the function, then names and values of arguments in turn
 RANGE            text: the message
 DIAGNOSTIC       text: a diagnostic's code and message
+CODE             `bytes` of a code object's ELF image, from `offset` on
+PC_SAMPLE        none; `code.py` has the fields within its words
 
-Since version 2, a name in a LAYOUT may be several for one event with "=" between, and a HIP call
-has its arguments and what it returned.
+Version 1 lacks CODE, PC_SAMPLE, a kernel's code object, and a HIP call's arguments and status. Only
+from version 2 may a name in a LAYOUT be several for one event, with "=" between.
 """
 
 import struct
@@ -45,7 +47,8 @@ _SEPARATOR = "\x1f"
 
 Words = NDArray[np.int64]
 Kind = IntEnum(
-    "Kind", "PROCESS AGENT KERNEL DISPATCH LAYOUT SAMPLES CALL COPY RANGE DIAGNOSTIC END"
+    "Kind",
+    "PROCESS AGENT KERNEL DISPATCH LAYOUT SAMPLES CALL COPY RANGE DIAGNOSTIC END CODE PC_SAMPLE",
 )
 
 _CALLER = ("thread_id", "correlation_id")
@@ -71,6 +74,11 @@ WORDS: dict[Kind, tuple[str, ...]] = {
     Kind.RANGE: ("is_mark", *_CALLER, "parent_id", *_TIMES),
     Kind.DIAGNOSTIC: ("count",),
     Kind.END: ("end_ns",),
+    Kind.CODE: ("code_object", "offset", "bytes"),
+    Kind.PC_SAMPLE: (
+        *("time_ns", "dispatch_id", "code_object", "address", "exec_mask", "hw_id"),
+        *("workgroup_x_y", "workgroup_z_wave_count", "state"),
+    ),
 }
 INSTANCE_WORDS = ("instance_id", "counter", *DIMENSIONS)
 VALUE_TYPES: dict[int, type[np.number]] = {4: np.uint32, 8: np.float64}

@@ -1,4 +1,4 @@
-"""One spool as a process: what its ends tell, and its two sections."""
+"""One spool as a process: what its ends tell, and its sections."""
 
 import struct
 from collections.abc import Iterator
@@ -7,10 +7,11 @@ from functools import partial
 import polars as pl
 
 from rocprof_pipeline.readers.files import SourceFile
-from rocprof_pipeline.readers.formats.spool import events
+from rocprof_pipeline.readers.formats.spool import code, events
 from rocprof_pipeline.readers.formats.spool.frames import Cursor, Kind, Window
 from rocprof_pipeline.readers.formats.spool.samples import Layouts
 from rocprof_pipeline.readers.records import Item, Process, Section
+from rocprof_pipeline.readers.sdk import pc_samples
 from rocprof_pipeline.readers.sdk.rows import agents
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import SourceError
@@ -58,6 +59,11 @@ def process_of(file: SourceFile) -> Process:
     if process.counted or not process.tool_version:
         read = partial(_samples, file, size, process.agents)
         process.sections.append(Section(frozenset({"samples"}), read))
+    stated = next(iter(events.facts(first, Kind.PROCESS)), {})
+    if stated.get("has_code"):
+        process.code_objects = code.code_objects(Cursor(file.name, file.local()), size)
+    if stated.get("has_pc_samples"):
+        process.sections += pc_samples.sections(partial(_pc_samples, file, size), file.name)
     if lost:
         message = "a record could not be written, most likely to a full disk"
         process.diagnostics.append(Diagnostic("records_lost", file.name, message, lost))
@@ -90,3 +96,7 @@ def _samples(file: SourceFile, size: int, its_agents: pl.DataFrame) -> Iterator[
     layouts = Layouts(its_agents)
     for window in Cursor(file.name, file.local()).windows(size):
         yield from layouts.blocks(window)
+
+
+def _pc_samples(file: SourceFile, size: int, whole: bool) -> Iterator[pl.DataFrame]:
+    return code.pc_samples(Cursor(file.name, file.local()), size)
