@@ -54,10 +54,6 @@ def busy_time(selection: Selection) -> pl.LazyFrame:
     return each_capture(selection, "busy_time", _busy_time, busy_ns=["dispatches"])
 
 
-def idle_gaps(selection: Selection) -> pl.LazyFrame:
-    return each_capture(selection, "idle_gaps", _idle_gaps, duration_ns=["dispatches"])
-
-
 def rank_stats(selection: Selection) -> pl.LazyFrame:
     return each_capture(selection, "rank_stats", _rank_stats, kernel_ns=["dispatches"])
 
@@ -104,20 +100,22 @@ def _busy_time(capture: Selection) -> pl.LazyFrame:
     )
 
 
-def _idle_gaps(capture: Selection) -> pl.LazyFrame:
+def gaps_between_kernels(capture: Selection) -> pl.LazyFrame:
     """A row for each stretch between kernels in which a GPU ran none, the longest first."""
     reached, is_same_gpu = _END.cum_max().over("agent_id"), pl.col("agent_id").diff() == 0
-    last_to_end = pl.when(reached == _END).then("kernel_name").forward_fill()
+    last_to_end = pl.when(reached == _END).then(pl.row_index()).forward_fill().shift()
     return (
         intervals(capture.table("dispatches"))
-        .select("agent_id", "kernel_name", _START, _END)
+        .select("agent_id", "dispatch_key", "kernel_name", _START, _END)
         .sort("agent_id", _START, maintain_order=True)
         .select(
             "agent_id",
             start_ns=pl.when(is_same_gpu).then(reached.shift()),
             end_ns=_START,
-            previous_kernel=last_to_end.shift(),
+            previous_kernel=pl.col("kernel_name").gather(last_to_end),
             next_kernel="kernel_name",
+            previous_key=pl.col("dispatch_key").gather(last_to_end),
+            next_key="dispatch_key",
         )
         .filter(_END > _START)
         .with_columns(duration_ns=_END - _START)
@@ -125,7 +123,16 @@ def _idle_gaps(capture: Selection) -> pl.LazyFrame:
         .join(
             capture.table("agents").select(_GPU), on="agent_id", how="left", maintain_order="left"
         )
-        .select(*_GPU, _START, _END, DURATION, "previous_kernel", "next_kernel")
+        .select(
+            *_GPU,
+            _START,
+            _END,
+            DURATION,
+            "previous_kernel",
+            "next_kernel",
+            "previous_key",
+            "next_key",
+        )
     )
 
 

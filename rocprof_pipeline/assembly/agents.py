@@ -57,6 +57,9 @@ class Agents:
         self._processes = processes
         hosts = list(dict.fromkeys(process.host for process in processes if process.host))
         self._hosts = [hosts.index(process.host) if process.host else 0 for process in processes]
+        for index, process in enumerate(processes):
+            if process.numbers_gpus and process.rank is not None:
+                self._hosts[index] = process.rank
         self._ids: dict[tuple[int, int], int] = {}
         self._templates: dict[int, Properties] = {}
         self._gpus: dict[int, list[int]] = {}
@@ -98,13 +101,16 @@ class Agents:
         agent_id = first + slot if small else key_of(host, source_id) >> 10  # Exact as a float.
         if agent_id not in self.rows:
             stated = {"type": "GPU", **self._templates.get(index, {})}
-            if index in self._templates and source_id != NO_AGENT:
+            is_numbered = index in self._templates or self._processes[index].numbers_gpus
+            if is_numbered and source_id != NO_AGENT:
                 stated["node_id"] = source_id
             self._add(agent_id, index, stated)
         return agent_id
 
     def listed_id(self, index: int, source_id: int | None) -> int | None:
         """None unless the process lists the agent. The end of a copy may be a CPU or a GPU."""
+        if self._processes[index].numbers_gpus and source_id is not None:
+            return self.id_of(index, source_id)
         return self._ids.get((index, NO_AGENT if source_id is None else source_id))
 
     def gpus_of(self, index: int) -> list[int]:

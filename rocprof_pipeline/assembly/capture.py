@@ -4,11 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from weakref import WeakKeyDictionary
 
 import polars as pl
 
 from rocprof_pipeline.assembly.agents import kind_of
 from rocprof_pipeline.assembly.keys import Keys
+from rocprof_pipeline.assembly.model import Model
 from rocprof_pipeline.counters.blocks import block_of
 from rocprof_pipeline.counters.layouts import REPEAT, Block, Layout, Span
 from rocprof_pipeline.readers.files import SourceFile, verify_kept
@@ -111,12 +113,21 @@ class Capture(ABC):
             yield diagnostics_frame(self.read_diagnostics(), columns)
         elif table == "counters":
             yield _counters(self).select(columns)
+        elif table in ("operators", "modules"):
+            yield from self.read_model().batches(table, columns)
         else:
             yield from self._read_stated(table, columns)
 
     def read_some(self, table: str, columns: Sequence[str], keys: Keys) -> Iterator[pl.DataFrame]:
         """As `read_batches`, with at least the rows of the dispatches with these keys."""
         return self.read_batches(table, columns)
+
+    def read_model(self) -> Model:
+        """Only that of the latest capture is kept, since queries take one capture at a time."""
+        if (model := _latest_model.get(self)) is None:
+            _latest_model.clear()
+            model = _latest_model[self] = Model(self._read_stated)
+        return model
 
     @abstractmethod
     def _read_stated(self, table: str, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
@@ -131,6 +142,9 @@ class Capture(ABC):
     def read_agents(self) -> dict[int, Agent]:
         """Every `agent_id`. One that the source does not describe has no architecture."""
         return {row["agent_id"]: kind_of(row) for row in self.read("agents").iter_rows(named=True)}
+
+
+_latest_model: WeakKeyDictionary[Capture, Model] = WeakKeyDictionary()
 
 
 def diagnostics_frame(found: Iterable[Diagnostic], columns: Sequence[str]) -> pl.DataFrame:

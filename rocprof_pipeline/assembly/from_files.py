@@ -189,6 +189,7 @@ class FileCapture(Capture):
 
     def _of_run(self) -> Iterator[Diagnostic]:
         on_gpus = [process for process in self._open if process.readers("dispatches")]
+        on_gpus = [process for process in on_gpus if not process.stated.numbers_gpus]
         if not all(self._agents.is_described(process.key) for process in on_gpus):
             message = "no file describes the GPU, so its architecture and topology are unknown"
             yield Diagnostic("no_agent", self.name, message)

@@ -83,6 +83,10 @@ class OpenProcess:
     def read_used_agents(self) -> list[int]:
         """Those that it dispatched on. One that nothing describes gets its row here."""
         source_ids = {i for rows in self._read_dispatch_rows() for i in rows.agent_ids}
+        for table in ("memory_copies", "memory_fills") if self.stated.numbers_gpus else ():
+            ends = [name for name in STATED[table] if name.endswith("agent_id")]
+            for _, frame in self.read_stated(table, ends):
+                source_ids.update(i for column in frame for i in column.drop_nulls().unique())
         used = self._read_merged("agent_id") if self._has_stand_ins else source_ids
         return sorted({self.agent_id(source_id) for source_id in used})
 

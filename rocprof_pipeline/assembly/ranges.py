@@ -23,6 +23,7 @@ NESTED_BY = (
     *("name", "start_ns", "end_ns"),
 )
 
+_THREAD = ["process_key", "thread_id"]
 _UNNAMED = "(unnamed)"
 _NEVER = np.iinfo(np.int64).max
 
@@ -81,6 +82,36 @@ class Tree:
             parents[rows[holds]] = stated[holds]
         return parents
 
+    def by_thread(self, moments: pl.DataFrame) -> Iterator[tuple[slice, Rows, Rows]]:
+        """For each thread, its rows, and the positions and times (`at`) of its sorted `moments`."""
+        firsts = np.flatnonzero(np.diff(self.threads.astype(np.int64), prepend=-1)).tolist()
+        threads = self.ranges.select(pl.col(_THREAD).gather(firsts)).rows()
+        rows = map(slice, firsts, [*firsts[1:], self.ranges.height])
+        spans = dict(zip(threads, rows, strict=True))
+        known = moments.with_row_index().drop_nulls().sort("at")
+        for thread, own in known.partition_by(_THREAD, as_dict=True, include_key=False).items():
+            if thread in spans:
+                yield spans[thread], own["index"].to_numpy(), own["at"].to_numpy()
+
+    def open_at(self, at: Rows, own: slice) -> Rows:
+        """The range that opened last before each moment or else, if that one has ended, the nearest
+        around it that has not."""
+        opened = self.starts[own].searchsorted(at, "right")
+        rows = np.where(opened > 0, own.start + opened - 1, NO_RANGE)
+        climbing = np.flatnonzero(opened)
+        while len(climbing := climbing[self.ends[rows[climbing]] <= at[climbing]]):
+            rows[climbing] = self.around[rows[climbing]]
+            climbing = climbing[rows[climbing] != NO_RANGE]
+        return rows
+
+    def innermost(self, moments: pl.DataFrame) -> Rows:
+        """The same for `moments` of any threads."""
+        found = np.full(moments.height, NO_RANGE)
+        if self.ranges.height:
+            for own, positions, at in self.by_thread(moments.select(*_THREAD, "at")):
+                found[positions] = self.open_at(at, own)
+        return found
+
     def levels(self) -> Iterator[Rows]:
         """The rows at each depth, the outermost first."""
         order = np.argsort(self.depths.astype(np.int16), kind="stable")
@@ -113,7 +144,7 @@ class Tree:
 
     def table(self, with_paths: bool = True) -> pl.DataFrame:
         """`ranges` with their `parent_id`, `depth` and `path`."""
-        parent_ids = self.ranges["correlation_id"].gather(_or_null(self.parents))
+        parent_ids = self.ranges["correlation_id"].gather(or_null(self.parents))
         table = self.ranges.with_columns(parent_id=parent_ids, depth=self.depths)
         return table.with_columns(path=self.paths[0].gather(self.paths[1])) if with_paths else table
 
@@ -134,7 +165,7 @@ def nested_anew(
     return [Tree(pl.concat(stored)).table("path" in columns).select(columns)]
 
 
-def _or_null(rows: Rows) -> pl.Series:
+def or_null(rows: Rows) -> pl.Series:
     return pl.Series(rows).replace(NO_RANGE, None)
 
 

@@ -19,6 +19,7 @@ from rocprof_pipeline.tables.errors import ProfilerError
 
 if TYPE_CHECKING:
     from rocprof_pipeline.analysis.advice.rule import Rule
+    from rocprof_pipeline.analysis.operators.models import Models
     from rocprof_pipeline.report.plots import Plots
 
 
@@ -103,8 +104,9 @@ class Profile:
         """The profile with only the launches that meet all `predicates`.
 
         They may use the columns of `dispatches`, and `short_name`, `range_path`, `run_time`,
-        `date`, `tags` and each tag of a lake. Calls, copies and ranges are narrowed too, by those
-        whose columns they have.
+        `date`, `tags`, each tag of a lake, and of their operator: `operator`, `input_dims`,
+        `input_types`, `module`, `module_path`, `backward` and `step`. Calls, copies and ranges are
+        narrowed too, by those whose columns they have.
 
         >>> import polars as pl, rocprof_pipeline as rp
         >>> rp.simulate().filter(pl.col("dispatch_id") <= 3).metrics("GPU_UTIL").collect().height
@@ -192,6 +194,53 @@ class Profile:
         """
         return ranges.range_stats(self._selection)
 
+    def operator_stats(
+        self, *, by: By = "operator", models: "Models" = None, peaks: Peaks = None
+    ) -> pl.LazyFrame:
+        """Kernel time, FLOPs and rates of each operator, the greatest time first.
+
+        A kernel counts under its innermost operator, or under null. FLOPs stand in the row of the
+        operator that their model is for. `by` takes the columns that `filter` does, such as
+        `input_dims`, `module` and `step`. `models` has functions by operator, which are given the
+        inputs and return FLOPs, or FLOPs and bytes. `peaks` is as for `peaks()`.
+
+        >>> import warnings, rocprof_pipeline as rp
+        >>> with warnings.catch_warnings(action="ignore"):  # This run has no operators.
+        ...     rp.simulate().operator_stats().select("operator", "kernels").collect().rows()
+        [(None, 100)]
+        """
+        from rocprof_pipeline.analysis.operators.statistics import operator_stats
+
+        return operator_stats(self._selection, by, models, peaks)
+
+    def breakdown(self) -> pl.LazyFrame:
+        """Each GPU's time from its first work to its last, in four parts that add up to it.
+
+        A collective is exposed where no compute runs beside it, and a copy where neither does.
+
+        >>> import rocprof_pipeline as rp
+        >>> gpu = rp.simulate().breakdown().collect().row(0, named=True)
+        >>> gpu["compute_ns"] + gpu["exposed_copy_ns"] + gpu["idle_ns"] == gpu["total_ns"]
+        True
+        """
+        from rocprof_pipeline.analysis.breakdown import breakdown
+
+        return breakdown(self._selection)
+
+    def collectives(self) -> pl.LazyFrame:
+        """Each collective, matched across ranks, in the order of their starts.
+
+        `shortest_ns` is the transfer, and `waited_ns` what all ranks spent beyond it, waiting for
+        `last_rank`. Sizes and bandwidths need a PyTorch trace of every rank of the group.
+
+        >>> import rocprof_pipeline as rp
+        >>> rp.simulate().collectives().collect().columns[:3]
+        ['collective', 'bytes', 'shortest_ns']
+        """
+        from rocprof_pipeline.analysis.collectives import collectives
+
+        return collectives(self._selection)
+
     def busy_time(self) -> pl.LazyFrame:
         """For each GPU, the union of its kernels' intervals, and how far its compute kernels
         overlap with collectives and with copies.
@@ -206,11 +255,16 @@ class Profile:
     def idle_gaps(self) -> pl.LazyFrame:
         """Each stretch in which a GPU ran no kernel, the longest of a capture first.
 
+        `cause` says why, and `operator` what the host was running. Without API calls, only the
+        cause "copy" can be told.
+
         >>> import rocprof_pipeline as rp
         >>> rp.simulate(dispatches=3).idle_gaps().collect().height
         2
         """
-        return busy.idle_gaps(self._selection)
+        from rocprof_pipeline.analysis.gaps import idle_gaps
+
+        return idle_gaps(self._selection)
 
     def launches(self) -> pl.LazyFrame:
         """Three figures for each dispatch, all null without a record of its API call.

@@ -4,8 +4,6 @@ A kernel runs some time after its launch, often when the range has ended, so its
 never looked at.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 import polars as pl
 
@@ -66,10 +64,10 @@ class Launched:
         self._tree = tree
         calls = api_calls.select(*_CORRELATION, "thread_id", at="start_ns").collect()
         moments = calls.select(pl.col(*_THREAD, "at").gather(correlated(dispatches, calls)))
-        self._threads = list(_by_thread(moments, tree))
+        self._threads = list(tree.by_thread(moments))
         self.innermost = np.full(dispatches.height, NO_RANGE)
         for own, positions, at in self._threads:
-            self.innermost[positions] = _open_at(at, own, tree)
+            self.innermost[positions] = tree.open_at(at, own)
         # With no API trace, the SDK gives a kernel the ID of the innermost open range.
         self._uncalled = np.flatnonzero(moments["at"].is_null())
         if len(self._uncalled):
@@ -95,26 +93,3 @@ class Launched:
             first, after = at.searchsorted(tree.starts[own]), at.searchsorted(tree.ends[own])
             totals[own] += running[np.maximum(first, after)] - running[first]
         return totals
-
-
-def _by_thread(moments: pl.DataFrame, tree: Tree) -> Iterator[tuple[slice, Rows, Rows]]:
-    """For each thread, its rows in `tree`, and the positions and times of its sorted `moments`."""
-    firsts = np.unique(tree.threads, return_index=True)[1].tolist()
-    threads = tree.ranges.select(pl.col(_THREAD).gather(firsts)).rows()
-    spans = dict(zip(threads, map(slice, firsts, [*firsts[1:], tree.ranges.height]), strict=True))
-    known = moments.with_row_index().drop_nulls().sort("at")
-    for thread, rows in known.partition_by(_THREAD, as_dict=True, include_key=False).items():
-        if thread in spans:
-            yield spans[thread], rows["index"].to_numpy(), rows["at"].to_numpy()
-
-
-def _open_at(at: Rows, own: slice, tree: Tree) -> Rows:
-    """The range that opened last before each moment or else, if that one has ended, the nearest
-    around it that has not."""
-    opened = tree.starts[own].searchsorted(at, "right")
-    rows = np.where(opened > 0, own.start + opened - 1, NO_RANGE)
-    climbing = np.flatnonzero(opened)
-    while len(climbing := climbing[tree.ends[rows[climbing]] <= at[climbing]]):
-        rows[climbing] = tree.around[rows[climbing]]
-        climbing = climbing[rows[climbing] != NO_RANGE]
-    return rows

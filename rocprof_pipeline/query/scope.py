@@ -15,6 +15,7 @@ from rocprof_pipeline.assembly.keys import rows_of
 from rocprof_pipeline.assembly.ranges import NESTED_BY
 from rocprof_pipeline.metrics.definition import Definition
 from rocprof_pipeline.metrics.definitions import Definitions, installed_folder
+from rocprof_pipeline.query.attribution import OPERATOR_SCHEMA, attributed
 from rocprof_pipeline.query.journal import Journal
 from rocprof_pipeline.query.lazy import about, columns_of
 from rocprof_pipeline.query.range_paths import range_paths
@@ -34,6 +35,7 @@ DISPATCH_SCHEMA = pl.Schema(
         **{name: frame_schema("captures")[name] for name in CAPTURE_COLUMNS},
         "short_name": pl.String(),
         "range_path": pl.String(),
+        **OPERATOR_SCHEMA,
     }
 )
 _TELL_PASSES_APART = {"pass_id", "timed", "process_key", "pid", "dispatch_key"}
@@ -164,12 +166,15 @@ class Scope:
             if "short_name" in columns
             else None
         )
+        of_operator = [name for name in OPERATOR_SCHEMA if name in columns]
+        where = attributed(self.capture, "dispatches").columns(of_operator) if of_operator else []
         done = 0
         for frame in self.capture.read_batches("dispatches", list(dict.fromkeys(stated))):
             if kernels is not None:
                 frame = frame.join(kernels, on="kernel_key", how="left", maintain_order="left")
             if "range_path" in columns:
                 frame = frame.hstack([self._range_paths.slice(done, frame.height)])
+            frame = frame.hstack([column.slice(done, frame.height) for column in where])
             done += frame.height
             if keys is not None:
                 frame = frame.filter(rows_of(keys, frame["dispatch_key"].to_numpy()) >= 0)

@@ -131,6 +131,8 @@ class Process:
     pass_id: int | None = None
     run: str | None = None
     adds: bool = False
+    # Whether its format only numbers GPUs. Each rank then has its own, whatever their numbers.
+    numbers_gpus: bool = False
     simulated: bool = False
     merged: bool = False  # One dispatch holds readings of several executions.
     # Whether the `dimensions` of its spans rest on the order of values that have no instance IDs.

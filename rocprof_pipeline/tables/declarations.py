@@ -104,6 +104,23 @@ _START_CYCLE = column("start_cycle", INT, "Start, on the shader engine's own clo
 WAVE_STATES = ("idle", "executing", "waiting", "stalled")
 _PC_SAMPLING = "--pc-sampling-beta-enabled"
 
+_MODULE = column(
+    "module", TEXT, "The innermost module; in a backward pass, that of the forward call"
+)
+_MODULE_PATH = column("module_path", TEXT, "Modules from the outermost down to it, joined by /")
+_STEP = column("step", TEXT, "A step of training, or a server's kind of step, as in decode bs=32")
+# Where in the model a call is. Dispatches can be filtered and grouped by those of their operator.
+OPERATOR_COLUMNS = (
+    column("operator", TEXT, "Its name, such as aten::mm"),
+    column("input_dims", TEXT, "The shape of each argument, as JSON, where recorded"),
+    column("input_types", TEXT, "The type of each argument, as JSON, where recorded"),
+    _MODULE,
+    _MODULE_PATH,
+    column("backward", FLAG, "Whether it is part of a backward pass"),
+    _STEP,
+)
+_WITH_PYTORCH = "torch.profiler, or with rocprof-pipeline record --operators"
+
 _DECLARED = (
     Table(
         "captures",
@@ -295,6 +312,66 @@ _DECLARED = (
         ],
         records="memory copies",
         recorded_by="--memory-copy-trace",
+    ),
+    Table(
+        "memory_fills",
+        "One fill of a GPU's memory that is not recorded as a kernel",
+        "process",
+        [
+            column("bytes", INT, "Its size, where stated", "bytes"),
+            *(_AGENT, _STREAM, _THREAD, _CORRELATION, *_INTERVAL),
+        ],
+    ),
+    Table(
+        "operators",
+        "One call of a framework's operator",
+        "process",
+        [
+            *OPERATOR_COLUMNS,
+            _THREAD,
+            *_INTERVAL,
+            column("operator_key", INT, "This call"),
+            column("parent_key", INT, "operator_key of the enclosing call"),
+            column("depth", INT, "How many operators enclose it"),
+            column("input_values", TEXT, "The arguments that are not tensors, as JSON"),
+            column("sequence_number", INT, "Autograd's link from a backward call to the forward"),
+        ],
+        records="operators",
+        recorded_by=_WITH_PYTORCH,
+        computed=(
+            *("module", "module_path", "backward", "step", "operator_key", "parent_key", "depth"),
+        ),
+    ),
+    Table(
+        "modules",
+        "One call of a module of the model",
+        "process",
+        [column("module", TEXT, "Its class and, in a trace, its number"), _THREAD, *_INTERVAL],
+        records="modules",
+        recorded_by="torch.profiler and with_stack=True",
+    ),
+    Table(
+        "graph_kernels",
+        "One kernel of a HIP graph whose recorded launch is known",
+        "dispatch",
+        [
+            column("thread_id", INT, "The host thread that recorded the launch"),
+            column("recorded_ns", INT, "When it did", "ns"),
+        ],
+    ),
+    Table(
+        "collective_kernels",
+        "One rank's kernel of a collective that the framework describes",
+        "dispatch",
+        [
+            column("collective", TEXT, "Such as allreduce"),
+            column("data_type", TEXT, "The type of its elements"),
+            column("elements", INT, "Elements of its input or its output, whichever is larger"),
+            column("bytes", INT, "Their size", "bytes"),
+            column("group_size", INT, "Ranks that take part"),
+            column("process_group", TEXT, "The name of their group"),
+            column("group_ranks", TEXT, "Which they are, as the framework lists them"),
+        ],
     ),
     Table(
         "ranges",

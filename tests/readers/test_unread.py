@@ -6,8 +6,6 @@ import rocprof_pipeline as rp
 @pytest.mark.parametrize(
     ("path", "kind"),
     [
-        ("rpd/matmul", "rocmProfileData"),
-        ("rpd/wave-extend", "rocmProfileData"),
         ("v1/gfx942-hsa-hip-trace/results.db", "rocprof v1 database"),
         ("v1/gfx942-hsa-hip-trace/results.json", "Chrome trace"),
         ("v1/gfx942-hsa-hip-trace/results.stats.csv", "table of statistics"),

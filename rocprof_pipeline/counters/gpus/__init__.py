@@ -62,6 +62,7 @@ class Product:
     names: Sequence[str] = ()
     memory_gb_s: float | None = None
     memory_source: str = ""
+    memory_gib: int | None = None
     memory_bytes_per_clock: int | None = None
     shares_id: bool = False
     shares_host_memory: bool = False

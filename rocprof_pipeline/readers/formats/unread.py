@@ -31,11 +31,12 @@ is_package = _content(rb"^ +rocpd_package_version *:|^rocprofiler-sdk:\s+rocpd:"
 
 # Binary formats with no signature are told by their names.
 _KNOWN: dict[str, Test] = {
-    "a rocmProfileData (.rpd) database": _content(_SQLITE + rb"rocpd_(?:op|kernelapi)\b"),
     "a rocprof v1 database, whose kernels are also in the run's results.csv": _content(
         _SQLITE + rb"CREATE TABLE (?:KERN|HIP|HSA|OPS|COPY) "
     ),
-    "a Chrome trace": _content(rb'"traceEvents"|"ph" ?: ?"[XMBE]"'),
+    "a Chrome trace that PyTorch's profiler did not write": _content(
+        rb'"traceEvents"|"ph" ?: ?"[XMBE]"'
+    ),
     "a Perfetto trace": _name(r"\.(?:pftrace|perfetto-trace|proto)$"),
     "an OTF2 trace": _name(r"\.otf2$"),
     "an offload bundle, from which clang-offload-bundler takes the code object": _content(

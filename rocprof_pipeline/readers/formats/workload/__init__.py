@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
+from typing import cast
 
 import polars as pl
 
@@ -109,6 +110,7 @@ def _processes(files: list[SourceFile]) -> Iterator[Process | Diagnostic]:
         why = "it belongs to a workload whose passes are not beside it"
     processes = [process for run in runs for process in machine.run_of(run)]
     _add_markers(processes, files)
+    processes += [] if tables or processes else list(_markers_alone(files))
     for table in () if passes else tables:
         if not is_long(table):
             processes += [
@@ -233,6 +235,19 @@ def _add_markers(processes: list[Process], files: list[SourceFile]) -> None:
                 own = part.only(pl.col("Guid") == guid) if several else part
                 process.sections.append(call_section(own))
                 process.files.append(part.file)
+
+
+def _markers_alone(files: list[SourceFile]) -> Iterator[Process]:
+    """Without the counter files they still tell what the host did."""
+    for part in filter(None, map(_markers, files)):
+        guid = part.ends["Guid"].drop_nulls().str.strip_chars().str.to_lowercase().first()
+        yield Process(
+            [part.file],
+            NAME,
+            part.file.basename,
+            [call_section(part)],
+            guid=cast("str | None", guid),
+        )
 
 
 class _Machine:

@@ -1,0 +1,178 @@
+"""Why a GPU stood idle between two kernels, and what the host was doing then."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from rocprof_pipeline.analysis.answers import DURATION, Summarised, each_capture, has_times, percent
+from rocprof_pipeline.analysis.busy import gaps_between_kernels, with_work
+from rocprof_pipeline.analysis.gpu_work import gpu_work
+from rocprof_pipeline.assembly.ranges import NO_RANGE
+from rocprof_pipeline.query.attribution import attributed
+from rocprof_pipeline.query.lazy import Request, lazy_frame
+from rocprof_pipeline.query.range_paths import correlated
+from rocprof_pipeline.query.selection import Selection
+
+# Calls that return only when the GPU has caught up.
+_WAITS = (
+    r"Synchronize|^(?:hip|cuda)(?:Free|HostFree|Memcpy(?:WithStream|[DH]to[DH]|2D|3D)?)$|_wait_"
+)
+_COMMUNICATES = r"^(?:c10d|_c10d_functional)::|^record_param_comms$|^(?:nccl|gloo):"
+_EXPLAINED = pl.Schema(dict.fromkeys(("cause", "operator", "module", "step"), pl.String()))
+_LINK = ["process_key", "correlation_id"]
+_START, _END = pl.col("start_ns"), pl.col("end_ns")
+
+
+def idle_gaps(selection: Selection) -> pl.LazyFrame:
+    return each_capture(selection, "idle_gaps", _of_capture, duration_ns=["dispatches"])
+
+
+def _of_capture(capture: Selection) -> pl.LazyFrame:
+    gaps = gaps_between_kernels(capture)
+    own = gaps.drop("previous_key", "next_key").collect_schema()
+
+    def produce(request: Request) -> Iterator[pl.DataFrame]:
+        found = gaps.collect()
+        is_asked = not _EXPLAINED.keys().isdisjoint(request.columns)
+        yield found.hstack(_explained(capture, found)) if is_asked else found
+
+    names = own.names()
+    at = names.index("duration_ns") + 1
+    return lazy_frame(own | _EXPLAINED, produce).select(*names[:at], *_EXPLAINED, *names[at:])
+
+
+def _explained(capture: Selection, gaps: pl.DataFrame) -> pl.DataFrame:
+    """The host is late for the part of a gap that passes before it has launched the next kernel."""
+    if gaps.is_empty():
+        return pl.DataFrame(schema=_EXPLAINED)
+    whole, source = capture.unfiltered(), capture.scope.capture
+    kernels = with_work(whole.table("dispatches")).select("dispatch_key", *_LINK, "collective")
+    listed = kernels.collect()
+    keys = listed["dispatch_key"].to_numpy()
+    order = keys.argsort(kind="stable")
+    before, after = (
+        order[keys.searchsorted(gaps[key].to_numpy(), sorter=order)]
+        for key in ("previous_key", "next_key")
+    )
+    calls = source.read("api_calls", [*_LINK, "function", "thread_id", "start_ns", "end_ns"])
+    rows = correlated(listed[after], calls)
+    launches = calls.select("function", "thread_id", launch_ns=_START, launched_ns=_END)
+    launches = pl.DataFrame([column.gather(rows) for column in launches])
+    where, model = attributed(source, "dispatches"), source.read_model()
+    steps = where.steps[before], where.steps[after]
+    facts = gaps.select("agent_id", _START, _END, DURATION).hstack(launches)
+    facts = facts.with_columns(
+        process_key=listed["process_key"][after],
+        of_one_call=pl.Series(
+            listed[_LINK][before].to_struct() == listed[_LINK][after].to_struct()
+        ),
+        to_collective=listed["collective"][after],
+        from_collective=listed["collective"][before],
+        in_new_step=(steps[0] != steps[1]) & (np.maximum(*steps) != NO_RANGE),
+        copied_ns=_copied_ns(whole, gaps),
+    )
+    facts = facts.hstack(_last_wait(facts, calls))
+    launch = pl.col("launch_ns")
+    late_ns = pl.min_horizontal(_END, "launched_ns") - _START
+    is_late = launch.is_not_null() & (2 * late_ns >= DURATION)
+    has_waited = pl.col("waited_until") > _START
+
+    def operator_at(moment: pl.Expr, thread: str = "thread_id") -> np.ndarray:
+        moments = facts.select("process_key", thread_id=thread, at=moment)
+        return model.operators.innermost(moments)
+
+    middle = _START + late_ns.clip(0).fill_null(0) // 2
+    middle = pl.when(is_late).then(middle).otherwise(_START + DURATION // 2)
+    running = operator_at(middle)
+    for others in (
+        operator_at(pl.when(is_late).then(launch)),
+        operator_at(pl.when(has_waited).then("wait_ns"), "wait_thread"),
+    ):
+        running = np.where(running == NO_RANGE, others, running)
+    is_replay = pl.col("function").str.contains("GraphLaunch", literal=True)
+    causes = {
+        "copy": 2 * pl.col("copied_ns") >= DURATION,
+        "inside graph": is_replay & pl.col("of_one_call"),
+        "between steps": is_late & pl.col("in_new_step"),
+        "synchronization": is_late & has_waited,
+        "collective": pl.when(is_late)
+        .then(pl.col("operator").str.contains(_COMMUNICATES))
+        .otherwise(launch.is_not_null() & (pl.col("to_collective") | pl.col("from_collective"))),
+        "host late": is_late,
+        "queued": pl.col("process_key").is_in(calls["process_key"].unique().implode()),
+    }
+    cause = pl.coalesce(pl.when(holds).then(pl.lit(word)) for word, holds in causes.items())
+    chosen = facts.with_columns(model.described("operator", running, running, running))
+    chosen = chosen.with_columns(cause=cause)
+    # It is the operator that waited which the user can do something about.
+    waiting = operator_at(pl.col("wait_ns"), "wait_thread")
+    is_wait = chosen["cause"].eq_missing("synchronization").to_numpy() & (waiting != NO_RANGE)
+    running = np.where(is_wait, waiting, running)
+    moments = facts.select("process_key", "thread_id", at=middle)
+    modules = model.module_at(moments, running)
+    described = (model.described(n, running, modules, steps[1]) for n in _EXPLAINED.names()[1:])
+    return pl.DataFrame([chosen["cause"], *described])
+
+
+def _last_wait(facts: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
+    """The last call of the process that waited for the GPU, and returned before the launch."""
+    names = calls["function"].unique()
+    waits = calls.filter(
+        pl.col("function").is_in(names.filter(names.str.contains(_WAITS)).implode())
+    )
+    waits = waits.select(
+        "process_key", wait_thread="thread_id", wait_ns=_START, waited_until=_END
+    ).drop_nulls("waited_until")
+    return (
+        facts.select("process_key", at=pl.col("launch_ns").fill_null(0), row=pl.row_index())
+        .sort("at")
+        .join_asof(
+            waits.sort("waited_until"),
+            left_on="at",
+            right_on="waited_until",
+            by="process_key",
+            check_sortedness=False,
+        )
+        .sort("row")
+        .select("wait_thread", "wait_ns", "waited_until")
+    )
+
+
+def _copied_ns(capture: Selection, gaps: pl.DataFrame) -> np.ndarray:
+    """For how much of each gap its GPU copied or filled memory."""
+    found = np.zeros(gaps.height, np.int64)
+    copies = gpu_work(capture).filter(pl.col("table") > 0).drop_nulls(["agent_id", "duration_ns"])
+    for (agent_id,), own in copies.group_by("agent_id"):
+        starts, ends = (np.sort(own[name].to_numpy()) for name in ("start_ns", "end_ns"))
+        starts[1:] = np.maximum(starts[1:], ends[:-1])
+        done, chosen = np.append(0, (ends - starts).cumsum()), gaps["agent_id"] == agent_id
+        for name, sign in (("start_ns", -1), ("end_ns", 1)):
+            at = gaps[name].filter(chosen).to_numpy()
+            over = ends.searchsorted(at)
+            begun = (at - starts[over.clip(max=len(starts) - 1)]).clip(0) * (over < len(starts))
+            found[chosen.to_numpy()] += sign * (done[over] + begun)
+    return found
+
+
+def _shown(capture: Selection) -> pl.LazyFrame | None:
+    has_operators = capture.scope.capture.read_model().operators.ranges.height
+    if not (has_operators and has_times(capture.unfiltered(), "api_calls")):
+        return None
+    idle = pl.col("idle_ns")
+    return (
+        idle_gaps(capture)
+        .group_by("cause", "operator")
+        .agg(gaps=pl.len(), idle_ns=DURATION.sum())
+        .sort(-idle, "operator")
+        .group_by("cause")
+        .agg(
+            pl.col("gaps", "idle_ns").sum(),
+            pl.col("operator").drop_nulls().first().alias("mostly in"),
+        )
+        .select("cause", "gaps", idle, percent(idle, idle.sum()).alias("percent"), "mostly in")
+        .sort(-idle, "cause")
+    )
+
+
+SUMMARY = (Summarised("Gaps between kernels", _shown),)

@@ -1,0 +1,65 @@
+"""The kernels, copies and fills of one capture in one frame, with the user's filters on all."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from rocprof_pipeline.analysis.answers import timed
+from rocprof_pipeline.analysis.busy import with_work
+from rocprof_pipeline.query.attribution import OPERATOR_SCHEMA, WORK_TABLES, attributed
+from rocprof_pipeline.query.lazy import about, columns_of
+from rocprof_pipeline.query.selection import Selection
+from rocprof_pipeline.tables.frames import frame_schema
+
+_TIMES = ["start_ns", "end_ns", "duration_ns"]
+
+
+def gpu_work(capture: Selection, columns: Sequence[str] = ()) -> pl.DataFrame:
+    """Those of the timing pass that the filters keep, with any `columns` that dispatches have.
+
+    `table` is the place of its own among WORK_TABLES, and `row` its place in that. A copy has the
+    `agent_id` of its GPU, and a `peer_id` too if it is between two. A condition that only a kernel
+    can meet leaves no copy or fill.
+    """
+    scope, wanted = capture.scope, list(dict.fromkeys(["agent_id", *_TIMES, *columns]))
+    kernels = capture.table("dispatches", *wanted)
+    if scope.filters:
+        keys = capture.unfiltered().table("dispatches").select("dispatch_key", row=pl.row_index())
+        kernels = kernels.join(keys, "dispatch_key", maintain_order="left")
+    else:
+        kernels = kernels.with_row_index("row")
+    kernels = with_work(timed(kernels)).select(*wanted, "row", "collective", "copy", table=0)
+    parts = [kernels.collect()]
+    for number, table in enumerate(WORK_TABLES[1:], 1):
+        rows = _others(capture, table, [*wanted, *columns_of(scope.filters)])
+        if len(about(scope.filters, rows.columns)) == len(scope.filters):
+            kept = [name for name in (*wanted, "row", "peer_id", "of_host") if name in rows.columns]
+            rows = rows.filter("timed", *scope.filters)
+            kinds = {"collective": False, "copy": table == "memory_copies", "table": number}
+            parts.append(rows.select(kept).with_columns(**kinds))
+    return pl.concat([*parts, _NO_COPIES], how="diagonal")
+
+
+_NO_COPIES = pl.DataFrame(schema={"peer_id": pl.Int64, "of_host": pl.Boolean})
+
+
+def _others(capture: Selection, table: str, columns: Sequence[str]) -> pl.DataFrame:
+    scope, names = capture.scope, frame_schema(table).names()[1:]
+    rows = scope.capture.read(table, names).with_row_index("row")
+    if table == "memory_copies":
+        direction = pl.col("direction")
+        source, destination = pl.col("source_agent_id"), pl.col("destination_agent_id")
+        agents = scope.capture.read("agents", ["agent_id", "type"])
+        cpus = agents.filter(type="CPU")["agent_id"].implode()
+        source, destination = (pl.when(~end.is_in(cpus)).then(end) for end in (source, destination))
+        rows = rows.with_columns(
+            agent_id=pl.coalesce(source, destination),
+            peer_id=pl.when(source != destination).then(destination),
+            of_host=direction.str.contains("HOST"),
+        )
+    if "architecture" in columns:
+        agents = scope.capture.read("agents", ["agent_id", "architecture"])
+        rows = rows.join(agents, "agent_id", "left", maintain_order="left")
+    if names := [name for name in OPERATOR_SCHEMA if name in columns]:
+        rows = rows.hstack(attributed(scope.capture, table).columns(names))
+    return scope.labelled(rows, columns)

@@ -1,0 +1,180 @@
+"""The events of a trace as columns, a few megabytes of the file at a time on each core."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, lru_cache, partial
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from rocprof_pipeline.kernels import json_events as scanner
+from rocprof_pipeline.kernels.json_events import INTEGER, MISSING, TEXT, THOUSANDTHS
+from rocprof_pipeline.kernels.threads import read_ahead
+from rocprof_pipeline.readers.files import SourceFile
+from rocprof_pipeline.readers.large_json import MAX_RECORD_BYTES, read
+from rocprof_pipeline.tables.diagnostics import Diagnostic
+
+PIECE_BYTES = 1 << 23
+_MOST_EVENTS, _MOST_TEXTS = 1 << 16, 1 << 16
+_LOOK_BYTES = 1 << 16
+# Only a guess, since a text or an argument may hold the same. The scan before it bears it out.
+_BETWEEN_EVENTS = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args|ts|pid|dur|bp|id)")')
+
+_OWN = {
+    **dict.fromkeys(("ph", "cat", "name", "pid", "tid"), TEXT),
+    **dict.fromkeys(("ts", "dur"), THOUSANDTHS),
+}
+_ARGUMENTS = {
+    **dict.fromkeys(("Input Dims", "Input type", "Concrete Inputs", "kernel", "grid"), TEXT),
+    **dict.fromkeys(("block", "Collective name", "dtype", "Process Group Name"), TEXT),
+    **dict.fromkeys(("correlation", "Sequence number", "device", "stream", "bytes"), INTEGER),
+    **dict.fromkeys(("shared memory", "In msg nelems", "Out msg nelems", "Group size"), INTEGER),
+    "Process Group Ranks": TEXT,
+    "rank": INTEGER,
+}
+_OLDER_NAMES = {"Input dims": "Input Dims", "size": "bytes"}
+_COLUMNS = {name: column for column, name in enumerate(_OWN | _ARGUMENTS)}
+
+
+@cache
+def _keys() -> NDArray[np.int64]:
+    keys = {(False, name): (_COLUMNS[name], kind) for name, kind in _OWN.items()}
+    keys |= {(True, name): (_COLUMNS[name], kind) for name, kind in _ARGUMENTS.items()}
+    keys |= {(True, old): keys[True, new] for old, new in _OLDER_NAMES.items()}
+    return scanner.key_table(keys | {(False, "args"): (0, scanner.ENTERED)})
+
+
+def as_text(raw: bytes) -> str | None:
+    """Kineto leaves some names unescaped, and cuts others inside a character."""
+    if raw == b"null":
+        return None
+    text = raw.decode(errors="replace")
+    if "\\" in text:
+        try:
+            return str(json.loads(text, strict=False)).encode(errors="replace").decode()
+        except ValueError:
+            pass
+    return text.removeprefix('"').removesuffix('"')
+
+
+@lru_cache(maxsize=1 << 12)
+def as_json(raw: bytes) -> str | None:
+    """Without blanks, so that equal values are equal texts in any layout."""
+    try:
+        return None if raw == b"null" else msgspec.json.format(raw, indent=-1).decode()
+    except (ValueError, RecursionError):
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Events:
+    """The `rows` of `values`, in which a text is the row of `extents` that finds it in `raw`."""
+
+    raw: bytes
+    extents: NDArray[np.int64]
+    values: NDArray[np.int64]
+    rows: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def only(self, chosen: NDArray[np.bool_]) -> "Events":
+        return Events(self.raw, self.extents, self.values, self.rows[chosen])
+
+    def has(self, key: str) -> NDArray[np.bool_]:
+        return self.values[self.rows, _COLUMNS[key]] != MISSING
+
+    def numbers(self, key: str) -> pl.Series:
+        values = self.values[self.rows, _COLUMNS[key]]
+        absent = np.flatnonzero(values == MISSING)
+        return pl.Series(values).scatter(absent, None) if len(absent) else pl.Series(values)
+
+    def distinct(self, key: str, convert: Callable[[bytes], Any]) -> tuple[list[Any], NDArray[Any]]:
+        """Each distinct text converted, after None for a missing one, and each event's place."""
+        places = self.values[self.rows, _COLUMNS[key]].clip(0)
+        used = np.zeros(len(self.extents), np.bool_)
+        used[places] = used[0] = True
+        extents = self.extents[used][1:, 1:].tolist()
+        converted = [None, *(convert(self.raw[start:stop]) for start, stop in extents)]
+        return converted, (used.cumsum() - 1)[places]
+
+    def column(
+        self, key: str, convert: Callable[[bytes], Any] = as_text, kind: Any = pl.String
+    ) -> pl.Series:
+        converted, places = self.distinct(key, convert)
+        return pl.Series(converted, dtype=kind).gather(places)
+
+    def where(self, key: str, test: Callable[[bytes], bool]) -> "Events":
+        met, places = self.distinct(key, test)
+        return self.only(np.array(met, np.bool_)[places])
+
+
+@dataclass
+class _Piece:
+    """What was made of the events from `start` to `reached`."""
+
+    start: int
+    stop: int
+    reached: int = 0
+    is_closed: bool = False
+    damaged: int = 0
+    made: list[Any] = field(default_factory=list)
+
+
+def scanned(file: SourceFile, start: int, make: Callable[[Events], Any]) -> Iterator[Any]:
+    """What `make` makes of each batch of events from byte `start` on, and any `Diagnostic`."""
+    size = file.local().stat().st_size
+    cuts = (_next_event(file, at) for at in range(start + PIECE_BYTES, size, PIECE_BYTES))
+    scan = partial(_scan, file, make, _keys())
+    reached, damaged, is_closed = start, 0, False
+    for piece in read_ahead(scan, pairwise([start, *cuts, size])):
+        if piece.start - reached > MAX_RECORD_BYTES:
+            message = f"the event at byte {reached:,} is longer than {MAX_RECORD_BYTES:,} bytes"
+            yield Diagnostic("damaged_record", file.name, f"{message}, which is the limit")
+        elif piece.start != reached:
+            piece = scan((reached, piece.stop))
+        yield from piece.made
+        reached, damaged = piece.reached, damaged + piece.damaged
+        if is_closed := piece.is_closed:
+            break
+    if damaged:
+        yield Diagnostic("damaged_record", file.name, "an event is not valid JSON", damaged)
+    if file.damage or not is_closed:
+        message = f"the JSON is truncated: it stops unfinished after {size:,} bytes"
+        yield Diagnostic("cut_file", file.name, file.damage or message)
+
+
+def _next_event(file: SourceFile, at: int) -> int:
+    found = _BETWEEN_EVENTS.search(read(file, at, at + min(_LOOK_BYTES, PIECE_BYTES)))
+    return at + (found.end() if found else 0)
+
+
+def _scan(
+    file: SourceFile, make: Callable[[Events], Any], keys: NDArray[np.int64], span: tuple[int, int]
+) -> _Piece:
+    piece, raw, at = _Piece(*span), read(file, *span), 0
+    text = np.frombuffer(raw, np.uint8)
+    while True:
+        values = np.empty((_MOST_EVENTS, len(_COLUMNS)), np.int64)
+        slots, extents = np.zeros(2 * _MOST_TEXTS, np.int64), np.empty((_MOST_TEXTS, 3), np.int64)
+        count, at, state = scanner.scan_events(text, at, keys, values, slots, extents)
+        if count:
+            events = Events(raw, extents[: extents[0, 0] + 1], values, np.arange(count))
+            piece.made.append(make(events))
+        piece.is_closed = state == scanner.CLOSED
+        # An event with a stray quote or bracket seems to run on over those after it.
+        runs_on = state == scanner.MORE and b'"ph"' in raw[raw.find(b'"ph"', at) + 4 or len(raw) :]
+        following = _BETWEEN_EVENTS.search(raw, at) if state == scanner.DAMAGED or runs_on else None
+        if following:
+            at, piece.damaged = following.end(), piece.damaged + 1
+        elif state != scanner.FULL:
+            is_damaged = state == scanner.DAMAGED
+            piece.reached = piece.stop if is_damaged else piece.start + at
+            piece.damaged += is_damaged
+            return piece

@@ -1,0 +1,1 @@
+"""What the traces of PyTorch and rocmProfileData have in common."""
