@@ -64,14 +64,20 @@ class Gpus:
     @cached_property
     def overlapping(self) -> dict[str | None, float]:
         """For each kernel, the share of its time in which another ran on the same GPU."""
-        if self.capture.scope.capture.description.merged:
+        launches = intervals(self.capture.unfiltered().table("dispatches"))
+        source = self.capture.scope.capture
+        # Those of one queue run in turn, and merged times were not taken together.
+        queues = source.read("dispatches", ["queue_id"])["queue_id"]
+        is_one_queue = (
+            queues.min() == queues.max() and source.description.processes == source.read_passes()
+        )
+        if source.description.merged or (is_one_queue and queues.count()):
             return {}
         start, end = pl.col("start_ns"), pl.col("end_ns")
         earlier = (end.cum_max().shift().over("agent_id") - start).clip(0)
         later = (pl.min_horizontal(end, end.shift(-1)) - start.shift(-1)).clip(0).over("agent_id")
         shares = (
-            intervals(self.capture.unfiltered().table("dispatches"))
-            .select("agent_id", "kernel_name", start, end, DURATION)
+            launches.select("agent_id", "kernel_name", start, end, DURATION)
             .sort(start)
             .with_columns(shared=pl.min_horizontal(pl.sum_horizontal(earlier, later), DURATION))
             .group_by("kernel_name")

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rocprof_pipeline.analysis.answers import intervals
+from rocprof_pipeline.analysis.answers import timed
 from rocprof_pipeline.analysis.busy import with_work
 from rocprof_pipeline.query.selection import Selection
 
@@ -98,12 +99,10 @@ class Timeline:
         return gaps.with_columns(idle_ns=idle)
 
     def calls_of(self, pattern: str) -> pl.DataFrame:
-        names = self._functions.filter(self._functions.str.contains(pattern))
-        return self.calls.filter(pl.col("function").is_in(names.implode()))
-
-    @cached_property
-    def _functions(self) -> pl.Series:
-        return self.calls["function"].unique()
+        functions = self.calls["function"]
+        matches = cast(pl.Enum, functions.dtype).categories.str.contains(pattern)
+        chosen = matches.gather(functions.to_physical()) if matches.any() else False
+        return self.calls.filter(chosen).with_columns(pl.col("function").cast(pl.String))
 
     def steady(self, events: pl.DataFrame) -> pl.DataFrame:
         """Those that begin between the first kernel's start and the last one's."""
@@ -118,39 +117,41 @@ class Timeline:
 
 def timelines(capture: Selection, is_plain: bool) -> list[Timeline]:
     """Calls and copies that only another pass recorded did not run beside these kernels."""
-    launch = ["agent_id", "process_key", "correlation_id", "kernel_key", *_INTERVAL]
-    is_of_pass = pl.col("pass_id") == capture.scope.capture.description.timing_pass
-    ends = ["source_agent_id", "destination_agent_id"]
-    kernels = intervals(capture.table("dispatches")).select(launch).collect()
-    copies = intervals(capture.table("memory_copies")).filter(is_of_pass)
-    copies = copies.select("process_key", "correlation_id", "bytes", *ends, *_INTERVAL)
-    calls = intervals(capture.table("api_calls")).filter(is_of_pass)
-    calls = calls.select("process_key", "correlation_id", "function", *_INTERVAL)
-    kinds = with_work(capture.table("kernels")).collect()
-    copied, called = copies.collect().sort("start_ns"), calls.collect()
-    functions = called["function"].unique()
-    functions = functions.filter(functions.str.contains(_RUNTIME_CALL))
-    called = _in_order(called.filter(pl.col("function").is_in(functions.implode())))
+    source, ends = capture.scope.capture, ["source_agent_id", "destination_agent_id"]
+
+    def recorded(table: str, *columns: str | pl.Expr) -> pl.DataFrame:
+        events = capture.table(table)
+        if table == "dispatches":
+            events = timed(events)
+        elif source.read_passes() > 1:
+            events = events.filter(pass_id=source.description.timing_pass)
+        frame = events.select("process_key", "correlation_id", *columns, *_INTERVAL).collect()
+        frame = frame.drop_nulls("duration_ns") if frame["duration_ns"].has_nulls() else frame
+        return _in_order(frame)
 
     def of_kind(condition: pl.Expr) -> pl.Expr:
-        return pl.col("kernel_key").is_in(kinds.filter(condition)["kernel_key"].implode())
+        keys = kinds.filter(condition)["kernel_key"]
+        return pl.col("kernel_key").is_in(keys.implode()) if len(keys) else pl.lit(False)
 
-    kernels = kernels.with_columns(
+    kinds = with_work(capture.table("kernels")).collect()
+    kernels = recorded("dispatches", "agent_id", "kernel_key").with_columns(
         collective=of_kind(pl.col("collective")),
         copy=of_kind(pl.col("copy")),
         fill=of_kind(pl.col("kernel_name").str.starts_with("__amd_rocclr_fill")),
     )
-    agents, found = kernels["agent_id"].unique().sort(), []
-    for agent_id in agents:
-        own = (
-            kernels if len(agents) == 1 else kernels.filter(pl.col("agent_id").eq_missing(agent_id))
-        )
-        is_own = pl.col("process_key").is_in(own["process_key"].unique().implode())
-        touches = pl.any_horizontal(pl.col(ends).eq_missing(agent_id), len(agents) == 1)
-        own_calls = called if len(agents) == 1 else called.filter(is_own)
-        found.append(
-            Timeline(capture, agent_id, is_plain, _in_order(own), copied.filter(touches), own_calls)
-        )
+    copies, calls = recorded("memory_copies", "bytes", *ends), recorded("api_calls", "function")
+    functions = calls["function"].unique().drop_nulls()
+    own_functions = functions.filter(functions.str.contains(_RUNTIME_CALL))
+    calls = calls.with_columns(pl.col("function").cast(pl.Enum(own_functions), strict=False))
+    calls = calls.drop_nulls("function") if calls["function"].has_nulls() else calls
+    if kernels["agent_id"].n_unique() == 1:
+        return [Timeline(capture, kernels["agent_id"][0], is_plain, kernels, copies, calls)]
+    found = []
+    for own in kernels.partition_by("agent_id"):
+        agent_id, processes = own["agent_id"][0], own["process_key"].unique().implode()
+        own_copies = copies.filter(pl.any_horizontal(pl.col(ends).eq_missing(agent_id)))
+        own_calls = calls.filter(pl.col("process_key").is_in(processes))
+        found.append(Timeline(capture, agent_id, is_plain, own, own_copies, own_calls))
     return found
 
 

@@ -29,6 +29,9 @@ _OFTEN = 5
 _BLOCKING_COPY = r"Memcpy(WithStream|[DH]to[DH]|2D|3D|Peer|(To|From)Symbol)?(_spt)?$"
 _WAITS = rf"Synchronize|{_BLOCKING_COPY}"
 _ALLOCATIONS = r"^(hip|cuda)(Ext|Host)?(Malloc|Alloc|Free)(Managed|Host|Pitch|WithFlags)?$"
+_BLOCKED_NS = 100_000
+# A large copy at under 10 GB/s.
+_CRAWLS = (pl.col("bytes") >= 1 << 20) & (pl.col("bytes") < 10 * DURATION)
 _IDLE = pl.col("idle_ns")
 
 
@@ -116,6 +119,8 @@ def host_busy(t: Timeline) -> Found:
     needs="memory_copies",
 )
 def pageable_copies(t: Timeline) -> Found:
+    if t.copies.height < 2:
+        return None
     agents = t.capture.table("agents").collect()
     own = agents.filter(pl.col("agent_id") == pl.lit(t.agent_id)).to_dicts()
     link = published(own[0]).get(REMOTE) if own else None
@@ -126,6 +131,11 @@ def pageable_copies(t: Timeline) -> Found:
     if copies.is_empty():
         return None
     calls = t.calls_of("Memcpy").with_row_index("call")
+    if (
+        copies.select(_CRAWLS.any()).item() is False
+        and not (calls["duration_ns"] > _BLOCKED_NS).any()
+    ):
+        return None
     # Where HSA is traced too, a copy has the ID of an inner call, and lies within its HIP call.
     around = copies.join_asof(calls, on="start_ns", by="process_key", check_sortedness=False)
     inside = around.select(pl.when(pl.col("start_ns") < pl.col("end_ns_right")).then("call"))
@@ -137,8 +147,8 @@ def pageable_copies(t: Timeline) -> Found:
         .agg(DURATION.sum(), size.sum())
         .pipe(lambda frame: frame.with_columns(call_ns=own_ns.gather(frame["call"])))
     )
-    blocks = (call_ns > 3 * DURATION) & (call_ns - DURATION > 100_000)
-    crawls = (size >= 1 << 20) & (size < 10 * DURATION) & (link is not None)
+    blocks = (call_ns > 3 * DURATION) & (call_ns - DURATION > _BLOCKED_NS)
+    crawls = _CRAWLS & (link is not None)
     spent, slow = pl.max_horizontal(call_ns, DURATION), by_call.filter(blocks | crawls)
     least = pl.when(size > 0).then(size / link.value).otherwise(DURATION) if link else DURATION
     taken, moving, lost = slow.select(spent.sum(), a=DURATION.sum(), b=(spent - least).sum()).row(0)
@@ -207,9 +217,8 @@ def exposed_copies(t: Timeline) -> Found:
 )
 def allocation_in_loop(t: Timeline) -> Found:
     calls = t.calls_of(_ALLOCATIONS).select("function", "start_ns", "end_ns")
-    below = intervals(t.capture.table("allocations")).filter(
-        pl.col("process_key").is_in(t.kernels["process_key"].unique().implode())
-    )
+    below = intervals(t.capture.table("allocations"))
+    below = below.join(t.kernels.lazy().select("process_key").unique(), "process_key")
     # The runtime's own allocations lie within HIP's, so they count only where those are not traced.
     below = below.filter((pl.col("kind") == "scratch") | t.calls.is_empty())
     below = below.select(pl.format("{} memory", "kind").alias("function"), "start_ns", "end_ns")
@@ -257,17 +266,19 @@ def start_up(t: Timeline) -> Found:
     figures = {"first": DURATION.first(), "usual": DURATION.slice(1).median()}
 
     def slow_to_start(events: pl.DataFrame, key: str) -> pl.DataFrame:
-        firsts = events.filter(pl.col(key).is_first_distinct(), DURATION > _LONG_GAP_NS)
-        chosen = events.filter(pl.col(key).is_in(firsts[key].implode()))
+        firsts = events[events[key].arg_unique()].filter(DURATION > _LONG_GAP_NS)
+        chosen = events.select(key, "start_ns", "end_ns", DURATION)
+        chosen = chosen.filter(pl.col(key).is_in(firsts[key].implode()) if firsts.height else False)
         found = chosen.group_by(key).agg(pl.min("start_ns", "end_ns"), **figures)
         # The only use of a call is start-up if it is long and precedes every kernel.
         is_early = (pl.col("end_ns") <= t.start) & (first > 10 * _LONG_GAP_NS)
         return found.filter((first > 5 * usual).fill_null(is_early))
 
-    calls = slow_to_start(t.calls, "function")
+    calls = slow_to_start(t.calls, "function").cast({"function": pl.String})
     # A call that waits for kernels is long because they are.
     calls = calls.filter(
-        2 * t.running.of(calls) < first, ~pl.col("function").str.contains("Synchronize")
+        2 * t.running.of(calls) < first if calls.height else True,
+        ~pl.col("function").str.contains("Synchronize"),
     )
     kernels = slow_to_start(t.kernels.filter(~pl.col("collective")), "kernel_key")
     uses = pl.concat([calls, kernels], how="diagonal")
