@@ -17,8 +17,8 @@ from tests.needs import need
 ASK = """async sql => {
   const rows = [], result = await app.trace.engine.query(sql);
   for (const row = result.iter({}); row.valid(); row.next())
-    rows.push(result.columns().map(name => row.get(name)).map(v => typeof v == "bigint" ? Number(v) : v));
-  return rows;
+    rows.push(result.columns().map(name => row.get(name)));
+  return rows.map(row => row.map(value => typeof value == "bigint" ? Number(value) : value));
 }"""
 
 

@@ -6,7 +6,9 @@ import polars as pl
 import pytest
 
 import rocprof_pipeline as rp
+from tests.analysis import made
 from tests.analysis.traces import write_run
+from tests.assembly.made import write_csv
 
 pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
 
@@ -169,3 +171,23 @@ def test_a_kernel_with_other_template_arguments_is_paired(tmp_path):
         ("void gemm<128, float>(float*)", "void gemm<64, float>(float*)", -50),
         ("void gemm<128, half>(half*)", "void gemm<64, half>(half*)", -50),
     ]
+
+
+def test_gaps_count_only_in_the_plain_pass_that_a_plan_adds(tmp_path):
+    write_csv(tmp_path / "pmc_1", kernels=["k"] * 20)
+    assert savings(rp.scan(tmp_path)) == {}
+    steps(tmp_path / "pmc_0", period=2005 * US)
+    assert rp.scan(tmp_path).captures.select("passes", "timing_pass").collect().rows() == [(2, 0)]
+    assert savings(rp.scan(tmp_path)) == {"host_busy": 38}
+
+
+def test_migrations_are_a_finding_only_if_faults_forced_them():
+    def found(trigger):
+        event = {"kind": "PAGE_MIGRATE", "operation": f"PAGE_MIGRATE_{trigger}", "bytes": 4096}
+        tables = {
+            "dispatches": made.table("dispatches", {"at": (0, 10 * MS)}),
+            "driver_events": made.table("driver_events", event | {"at": (MS, 4 * MS)}),
+        }
+        return savings(made.profile(**tables))
+
+    assert (found("PAGEFAULT_GPU"), found("PREFETCH")) == ({"remote_memory": 3}, {})
