@@ -60,10 +60,15 @@ def python(rocm, hooks):
 
 
 def assert_counted_by_operator(lake):
-    profile = rp.scan(lake)
-    names = column(profile.ranges, "name")
-    assert sum(n.startswith("aten::mm,") and "sizes = [[2, 3], [3, 4]]" in n for n in names) == 2
-    assert len(column(profile.metrics("SQ_WAVES").drop_nulls(), "SQ_WAVES")) == 6
+    metrics = rp.scan(lake).metrics("SQ_WAVES", by=["operator", "input_dims"]).collect()
+    waves = {(name, dims): value for name, dims, value in metrics.rows()}
+    once = {name: waves[name, dims] for name, dims in waves if "5" in dims}
+    assert once.keys() == {"aten::mm", "aten::clamp_min"}
+    assert once["aten::mm"] > once["aten::clamp_min"] > 0
+    assert waves["aten::mm", "[[2,3],[3,4]]"] == 2 * once["aten::mm"]
+    assert len(waves) == 4
+    stats = rp.scan(lake).operator_stats().filter(operator="aten::mm").collect()
+    assert stats["calls", "kernels", "flops"].rows() == [(3, 3, 2 * (2 + 2 + 5) * 3 * 4)]
 
 
 def test_an_unchanged_script(python, record, lake, tmp_path, monkeypatch):
@@ -79,22 +84,25 @@ torch.ones(9).cos()
     ended = record(python(START, WORK, own_profiler), "--operators", "--pmc", "SQ_WAVES")
     assert ended[:2] == (0, "their own\nTrue False\n")
     assert_counted_by_operator(lake)
-    names = {name.partition(",")[0] for name in column(rp.scan(lake).ranges, "name")}
+    names = set(column(rp.scan(lake).operators, "operator"))
     assert names & {"aten::sin", "aten::cos"} == {"aten::cos"}
 
 
-def test_one_block(python, lake):
+def test_one_block_and_one_function_for_two_passes(python, lake):
     arming = "import rocprof_pipeline as rp\nrp.arm(counters=True)"
     block = f"""
 work()
 with rp.capture("SQ_WAVES", operators=True, destination={str(lake)!r}):
     work()
+two_passes = ["SQ_WAVES", "TCC_HIT", "TCC_MISS", "TCC_READ", "TCC_WRITE", "TCC_REQ"]
+rp.capture(two_passes, operators=True, destination={str(lake.with_name("twice"))!r}).repeat(work)
 with rp.capture() as later:
     sdk.standin_step(b"launch"), work()
-assert later.profile.ranges.collect().is_empty()
+assert later.profile.operators.collect().is_empty()
 """
     subprocess.run(python(arming, START, WORK, block), check=True, timeout=300)
     assert_counted_by_operator(lake)
+    assert_counted_by_operator(lake.with_name("twice"))
 
 
 def test_a_pytorch_that_cannot_emit_ranges_still_runs(rocm, hooks, record):
