@@ -6,7 +6,7 @@ from functools import cached_property
 import polars as pl
 
 from rocprof_pipeline.analysis.advice.findings import Advice
-from rocprof_pipeline.analysis.advice.timeline import Cover, Timeline
+from rocprof_pipeline.analysis.breakdown import breakdown
 from rocprof_pipeline.analysis.kernels import Gpus, Kernel
 from rocprof_pipeline.analysis.verdicts import UNDETERMINED
 from rocprof_pipeline.analysis.wording import counted, time_text
@@ -22,6 +22,12 @@ PARTIAL = "PARTIAL: records were lost, so totals are lower bounds."
 _BUSY = 0.8
 _LOADING = 0.2
 _MOST_NAMED = 4
+_PARTS = {
+    "kernels": "compute_ns",
+    "communication": "exposed_collective_ns",
+    "copies": "exposed_copy_ns",
+    "idle": "idle_ns",
+}
 _HELD_UP_BY = {
     "launch_bound": "launch-bound",
     "frequent_waits": "held up by waits after launches",
@@ -81,15 +87,22 @@ class Overview:
             time = time_text(sum(int(line.kernels["duration_ns"].sum()) for line in lines))
             yield f"Time: kernels take {time}. In a run with counters, gaps say nothing."
             return
-        split = pl.DataFrame(map(_split, lines)).mean().row(0, named=True)
+        gpus = (
+            breakdown(self.capture)
+            .filter(pl.col("agent_id").is_in([its.agent_id for its in lines]))
+            .collect()
+        )
+        if gpus.is_empty():
+            return
+        split = gpus.select(**_PARTS).mean().row(0, named=True)
         span = sum(split.values())
         shares = {name: time / (span or 1) for name, time in split.items()}
         parts = ", ".join(f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.005)
         whose = f", the mean of {len(lines)} GPUs" * (len(lines) > 1)
-        yield f"Time: {time_text(span)} from first to last kernel{whose}: {parts or 'none'}."
+        yield f"Time: {time_text(span)} of GPU timeline{whose}: {parts or 'none'}."
         if sum(line.kernels.height for line in lines) > 1:
             yield self._bound(shares, split["idle"])
-        loading = split["idle"] - sum(int(its.gaps["idle_ns"].sum()) for its in lines) / len(lines)
+        loading = sum(line.loading_ns for line in lines) / len(lines)
         if loading >= _LOADING * span:
             yield (
                 f"{time_text(loading)} of the idle time precede a kernel's first launch, as when a "
@@ -115,21 +128,6 @@ class Overview:
             + f", and {most}" * (work != "kernels")
             + "."
         )
-
-
-def _split(line: Timeline) -> dict[str, int]:
-    """Each kind of work counts where it adds to those before it, as in `breakdown`."""
-    edges, kernels = ["start_ns", "end_ns"], line.kernels
-    copies = line.copies.select(pl.col(edges).clip(line.start, line.end))
-    compute = Cover(kernels.filter(~pl.col("collective"), ~pl.col("copy"))).total
-    with_collectives = Cover(kernels.filter(~pl.col("copy"))).total
-    busy = Cover(pl.concat([kernels.select(edges), copies])).total
-    return {
-        "kernels": compute,
-        "communication": with_collectives - compute,
-        "copies": busy - with_collectives,
-        "idle": line.end - line.start - busy,
-    }
 
 
 def _described(gpus: Gpus) -> str:

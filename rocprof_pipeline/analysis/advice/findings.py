@@ -247,7 +247,7 @@ class Advice:
             if found:
                 evidence, saving = max(found, key=lambda each: each[1] or 0)
                 if len(subjects) > 1:
-                    evidence += f" That is the worst of {len(found)} such GPUs among {len(lines)}."
+                    evidence += f" Found on {len(found)} of {len(lines)} GPUs; this is the worst."
                 yield rule.name, None, round(saving or 0), evidence, rule.action
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from rocprof_pipeline.analysis.answers import timed
 from rocprof_pipeline.analysis.busy import with_work
+from rocprof_pipeline.query.range_paths import correlated
 from rocprof_pipeline.query.selection import Selection
 
 Times = NDArray[np.int64]
@@ -80,23 +81,37 @@ class Timeline:
 
     @cached_property
     def gaps(self) -> pl.DataFrame:
-        """Between kernels, with the `idle_ns` of each that no copy fills.
+        """Those between kernels that the host can answer for, with the `idle_ns` of each that no
+        copy fills. One within the replay of a graph may even hide kernels that the tracer lost."""
+        gaps, graphs = self._gaps.filter(~pl.col("loads")), self.calls_of("GraphLaunch")
+        if graphs.is_empty():
+            return gaps
+        return gaps.filter(~(pl.col("same_call") & correlated(gaps, graphs).is_not_null()))
 
-        Left out are long ones before the first launch of a kernel, which load or compile it.
-        """
-        reached = pl.col("end_ns").cum_max().shift()
-        is_loading = pl.col("is_first") & (pl.col("end_ns") - pl.col("start_ns") > SHORT_GAP_NS)
+    @cached_property
+    def loading_ns(self) -> int:
+        """The long gaps before the first launch of a kernel, which load or compile it."""
+        return int(self._gaps.filter("loads")["idle_ns"].sum())
+
+    @cached_property
+    def _gaps(self) -> pl.DataFrame:
+        start, end, call = pl.col("start_ns"), pl.col("end_ns"), pl.col("correlation_id")
+        is_first = np.zeros(self.kernels.height, bool)
+        is_first[self.kernels["kernel_key"].arg_unique().to_numpy()] = True
         gaps = self.kernels.select(
             "process_key",
-            "correlation_id",
-            start_ns=reached,
-            end_ns="start_ns",
+            call,
+            start_ns=end.cum_max().shift(),
+            end_ns=start,
             previous=pl.col("kernel_key").shift(),
             next="kernel_key",
-            is_first=pl.col("kernel_key").is_first_distinct(),
-        ).filter(pl.col("end_ns") > pl.col("start_ns"), ~is_loading)
-        idle = pl.col("end_ns") - pl.col("start_ns") - self.copying.of(gaps)
-        return gaps.with_columns(idle_ns=idle)
+            same_call=call.eq_missing(call.shift()),
+            loads=pl.Series(is_first),
+        ).filter(end > start)
+        return gaps.with_columns(
+            idle_ns=end - start - self.copying.of(gaps),
+            loads=pl.col("loads") & (end - start > SHORT_GAP_NS),
+        )
 
     def calls_of(self, pattern: str) -> pl.DataFrame:
         functions = self.calls["function"]

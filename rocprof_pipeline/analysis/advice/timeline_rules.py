@@ -128,6 +128,8 @@ def pageable_copies(t: Timeline) -> Found:
     is_on_device = pl.all_horizontal(pl.col("^.*_agent_id$").is_in(gpus)).fill_null(False)
     # The first copy pays for setting the runtime up.
     copies = t.copies.filter(~is_on_device).filter(~pl.col("process_key").is_first_distinct())
+    # The call of a small copy is long whatever the memory.
+    copies = copies.filter((pl.col("bytes") >= _SMALL_BYTES).fill_null(DURATION >= SHORT_NS))
     if copies.is_empty():
         return None
     calls = t.calls_of("Memcpy").with_row_index("call")

@@ -191,3 +191,9 @@ def test_migrations_are_a_finding_only_if_faults_forced_them():
         return savings(made.profile(**tables))
 
     assert (found("PAGEFAULT_GPU"), found("PREFETCH")) == ({"remote_memory": 3}, {})
+
+
+def test_gaps_within_a_graph_are_not_the_hosts(tmp_path):
+    kernels = [("k", MS + 2 * MS * n, MS + 2 * MS * n + 5 * US, 1) for n in range(20)]
+    write_run(tmp_path, kernels=kernels, calls=[("hipGraphLaunch", 1, 1000, 1)])
+    assert savings(rp.scan(tmp_path)) == {}
