@@ -8,6 +8,8 @@ from rocprof_pipeline.analysis import causes as explaining
 from rocprof_pipeline.analysis import ranges, verdicts
 from rocprof_pipeline.analysis.answers import each_capture, percent, report_missing, timed
 from rocprof_pipeline.analysis.bottlenecks import bottlenecks
+from rocprof_pipeline.analysis.gpu_work import times_by_call
+from rocprof_pipeline.query.attribution import OPERATOR_SCHEMA
 from rocprof_pipeline.query.lazy import Request, lazy_frame
 from rocprof_pipeline.query.selection import By, Selection
 from rocprof_pipeline.tables.errors import ProfilerError
@@ -15,6 +17,7 @@ from rocprof_pipeline.tables.errors import ProfilerError
 TIME = "duration_ns"
 ALIKE = ("kernel_name", "grid_size")
 
+_OF_A_KERNEL = {*ALIKE, "short_name", "kernel_key"}
 _CHANGED = ("slower", "faster", "untested")
 _RENAMED, _WHOLE = "renamed_from", "the whole run"
 _EARLIER_NAME = pl.coalesce(_RENAMED, "kernel_name")
@@ -117,6 +120,9 @@ def _measured(run: Selection, keys: list[str], measures: dict[str, str]) -> pl.L
     stats = [spread(dispatches, keys, TIME)]
     if keys == ["range_path"]:
         stats = [per_range_call(stats[0], each_capture(run, "diff", ranges.of_capture))]
+    if set(keys) & set(OPERATOR_SCHEMA) - {"backward"} and not set(keys) & _OF_A_KERNEL:
+        calls = times_by_call(run, keys).with_columns(kernel_name="alike", grid_size=0)
+        stats = [spread(calls, keys, TIME)]
     if formulas:
         from rocprof_pipeline.query.metrics import metrics
 

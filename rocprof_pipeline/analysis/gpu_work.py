@@ -1,16 +1,19 @@
 """The kernels, copies and fills of one capture in one frame, with the user's filters on all."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+import numpy as np
 import polars as pl
 
-from rocprof_pipeline.analysis.answers import timed
+from rocprof_pipeline.analysis.answers import TOTAL_NS, timed
 from rocprof_pipeline.analysis.busy import with_work
+from rocprof_pipeline.assembly.ranges import NO_RANGE
 from rocprof_pipeline.query.attribution import OPERATOR_SCHEMA, WORK_TABLES, attributed
-from rocprof_pipeline.query.lazy import about, columns_of
+from rocprof_pipeline.query.lazy import Request, about, columns_of, lazy_frame
 from rocprof_pipeline.query.selection import Selection
 from rocprof_pipeline.tables.frames import frame_schema
 
+_NO_COPIES = pl.DataFrame(schema={"peer_id": pl.Int64, "of_host": pl.Boolean})
 _TIMES = ["start_ns", "end_ns", "duration_ns"]
 
 
@@ -40,7 +43,35 @@ def gpu_work(capture: Selection, columns: Sequence[str] = ()) -> pl.DataFrame:
     return pl.concat([*parts, _NO_COPIES], how="diagonal")
 
 
-_NO_COPIES = pl.DataFrame(schema={"peer_id": pl.Int64, "of_host": pl.Boolean})
+def times_by_call(selection: Selection, keys: Sequence[str]) -> pl.LazyFrame:
+    """`keys`, and the `duration_ns` of the kernels of each call of an operator, module or step.
+
+    Another GPU or release may split a call into other kernels, so only whole calls compare. Calls
+    are `alike` if they are of one operator and shape. A kernel outside any call stands alone.
+    """
+    level = "operator" if {"operator", "input_dims", "input_types"} & set(keys) else "module"
+    level = "step" if "step" in keys and not {level, "module_path"} & set(keys) else level
+    alike = ["operator", "input_dims"] if level == "operator" else [level]
+    schema = {key: selection.schema[key] for key in keys}
+    schema |= {"alike": pl.String(), "duration_ns": pl.Int64()}
+
+    def produce(_: Request) -> Iterator[pl.DataFrame]:
+        for part in selection.parts():
+            work = gpu_work(part, [*keys, *alike, "kernel_name"]).filter(table=0)
+            where, rows = attributed(part.scope.capture, "dispatches"), work["row"].to_numpy()
+            calls = getattr(where, f"{level}s")[rows]
+            work = work.with_columns(
+                call=np.where(calls == NO_RANGE, -1 - rows.astype(np.int64), calls),
+                replay=where.replays[rows] * (level != "step"),
+                alike=pl.when(pl.col(level).is_null())
+                .then("kernel_name")
+                .otherwise(pl.concat_str(alike, ignore_nulls=True)),
+            )
+            yield work.group_by(*keys, "call", "replay").agg(
+                pl.col("alike").first(), duration_ns=TOTAL_NS
+            )
+
+    return lazy_frame(schema, produce)
 
 
 def _others(capture: Selection, table: str, columns: Sequence[str]) -> pl.DataFrame:

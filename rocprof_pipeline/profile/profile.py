@@ -337,7 +337,8 @@ class Profile:
         The measures are `duration_ns`, any metrics, named as for `metrics`, and any columns of
         `bottlenecks`. A change within `noise_percent`, which follows from the spread between
         launches, has the verdict "same". `cause` is the first of `causes`. By `range_path`, the
-        time is that of all kernels within one call of a range; `by=[]` gives the total.
+        time is that of all kernels within one call of a range, and likewise by `operator`,
+        `module` or `step`; `by=[]` gives the total.
 
         >>> import rocprof_pipeline as rp
         >>> after = rp.simulate(slowdown={"gemm_fp16": 1.3})

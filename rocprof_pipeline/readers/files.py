@@ -1,5 +1,6 @@
 """One input file, wherever it lies and however it is compressed."""
 
+import gzip
 import io
 import os
 from collections.abc import Iterator, Sequence
@@ -194,10 +195,22 @@ def verify_kept(files: Sequence[SourceFile]) -> None:
 
 
 def _unpack(stored: IO[bytes], target: IO[bytes], limit: int | None) -> str | None:
-    stream: Any = xopen(stored, "rb", threads=0)
+    """A read that fails loses all its bytes, so a damaged stream is read again in small steps."""
+    is_gzip = stored.read(2) == _COMPRESSED[0]
+    stored.seek(0)
+    quick = xopen(stored, "rb", threads=0)
+    if not _copy_stream(quick, target, limit, limit or 1 << 20):
+        return None
+    stored.seek(0)
+    target.seek(0)
+    slow = gzip.GzipFile(fileobj=stored) if is_gzip else xopen(stored, "rb", threads=0)
+    return _copy_stream(slow, target, limit, 1 << 12)
+
+
+def _copy_stream(stream: Any, target: IO[bytes], limit: int | None, step: int) -> str | None:
     while limit is None or target.tell() < limit:
         try:
-            chunk = stream.read1(1 << 12)  # A read that fails loses all its bytes.
+            chunk = stream.read1(step)
         except Exception as error:  # Each codec has an error class of its own.
             if getattr(error, "errno", None):
                 raise

@@ -83,11 +83,13 @@ class Listing:
 
     @property
     def folders(self) -> dict[str, list[SourceFile]]:
-        """The files of each folder, in natural order. A decoded trace counts to the one above."""
+        """The files of each folder, in natural order. A decoded trace counts to the one above,
+        and so do the traces that an inference server took as it captured its graphs."""
         folders: dict[str, list[SourceFile]] = {}
         decoded = {file.path for file in trace_files(list(self.files.values()))}
         for path in sorted(self.files, key=natural):
-            folder = parent_of(parent_of(path) if path in decoded else path)
+            is_below = path in decoded or parent_of(path).endswith("/capture_traces")
+            folder = parent_of(parent_of(path) if is_below else path)
             folders.setdefault(folder, []).append(self.files[path])
         return folders
 

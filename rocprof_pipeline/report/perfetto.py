@@ -15,7 +15,7 @@ from rocprof_pipeline.tables.declarations import TABLES
 from rocprof_pipeline.tables.errors import ProfilerError
 from rocprof_pipeline.tables.status import Status
 
-_DRAWN = ("dispatches", "api_calls", "memory_copies", "ranges")
+_DRAWN = ("dispatches", "api_calls", "memory_copies", "ranges", "operators")
 _TRACKED = (
     *("vector_alu_busy_percent", "matrix_busy_percent", "vector_memory_busy_percent", "LdsUtil"),
     *("beyond_l2_bandwidth", "l2_hit_percent", "occupancy_percent"),
@@ -63,6 +63,8 @@ def _slices(capture: Selection) -> pl.DataFrame:
     from rocprof_pipeline.kernels.lanes import lanes
 
     def part(events: pl.LazyFrame, category: str, name: str, track: pl.Expr) -> pl.LazyFrame:
+        if "correlation_id" not in events.collect_schema():
+            events = events.with_columns(correlation_id=pl.lit(None, pl.Int64))
         return intervals(events).select(
             *("process_key", "host", "pid", "rank", "correlation_id", "start_ns", "end_ns"),
             name=pl.col(name).fill_null(category),
@@ -79,11 +81,19 @@ def _slices(capture: Selection) -> pl.DataFrame:
     thread = pl.format("Thread {}", "thread_id").fill_null("Thread")
     host = [
         part(capture.table("ranges"), "range", "name", thread + ", ranges"),
+        part(capture.table("modules"), "module", "module", thread + ", modules"),
+        part(capture.table("operators"), "operator", "operator", thread + ", operators"),
         part(capture.table("api_calls"), "api", "function", thread + ", API"),
     ]
     device = [
         part(dispatches, "kernel", "kernel_name", queue),
         part(capture.table("memory_copies"), "copy", "direction", pl.lit("Copies")),
+        part(
+            capture.table("memory_fills").with_columns(name=pl.lit("fill")),
+            "copy",
+            "name",
+            pl.lit("Fills"),
+        ),
     ]
     placed = []
     for parts, nest in ((host, True), (device, False)):

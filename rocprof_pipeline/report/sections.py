@@ -207,6 +207,7 @@ def _text_bar(percent: float | None) -> str:
 
 def _heading(column: str) -> str:
     words = column.replace("kernel_ns", "kernel time").replace("gb_per_s", "GB/s")
+    words = words.replace("tflops_per_s", "TFLOP/s")
     return words.removesuffix("_ns").replace("_percent", " %").replace("_", " ")
 
 

@@ -18,7 +18,9 @@ def kernel():
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_runs_to_a_chart(kernel, path):
+def test_a_notebook_runs_to_a_chart(kernel, path, request):
+    if "shared/" in path.read_text(encoding="utf-8"):
+        request.getfixturevalue("shared")
     notebook = nbformat.read(path, as_version=4)
     notebook.cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))
     client = NotebookClient(notebook, km=kernel, timeout=600)

@@ -132,18 +132,25 @@ def _sums(
         unsized=pl.col("bytes").null_count(),
         unroofed=(~is_roofed).sum(),
     )
-    yield from _host_sums(capture, keys)
+    yield from _host_sums(capture, keys, calls.under.filter(pl.col("replay") != NO_RANGE)["call"])
 
 
-def _host_sums(capture: Selection, keys: Sequence[str]) -> Iterator[pl.DataFrame]:
-    """Of all calls, with or without GPU work, unless keys or filters are of kernels."""
+def _host_sums(
+    capture: Selection, keys: Sequence[str], recorded: pl.Series
+) -> Iterator[pl.DataFrame]:
+    """Of all calls, with or without GPU work, unless keys or filters are of kernels.
+
+    The host ran those that are `recorded` into a graph at another time.
+    """
     scope = capture.scope
     names = list(dict.fromkeys([*keys, *columns_of(scope.filters)]))
     tree = scope.capture.read_model().operators
     if not tree.ranges.height or not set(names) <= {*_OF_HOST, *scope.options.capture_columns}:
         return
     stated = [name for name in names if name in _OF_HOST]
-    calls = scope.capture.read("operators", list(dict.fromkeys([*stated, "pass_id", "timed"])))
+    calls = scope.capture.read(
+        "operators", list(dict.fromkeys([*stated, "operator_key", "pass_id", "timed"]))
+    )
     spans = np.where(tree.ranges["end_ns"].is_null(), 0, tree.ends - tree.starts).clip(0)
     alone, has_parent = spans.copy(), tree.parents != NO_RANGE
     np.subtract.at(alone, tree.parents[has_parent], spans[has_parent])
@@ -151,7 +158,9 @@ def _host_sums(capture: Selection, keys: Sequence[str]) -> Iterator[pl.DataFrame
     is_timed = pl.col("timed") if calls["timed"].any() else passes == passes.min()
     calls = scope.labelled(calls, names).with_columns(host_ns=alone.clip(0))
     yield (
-        calls.filter(is_timed, *scope.filters)
+        calls.filter(
+            is_timed, ~pl.col("operator_key").is_in(recorded.unique().implode()), *scope.filters
+        )
         .group_by(keys)
         .agg(pl.col("host_ns").sum(), host_calls=pl.len())
     )

@@ -20,7 +20,7 @@ from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.large_json import MAX_RECORD_BYTES, read
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 
-PIECE_BYTES = 1 << 23
+PIECE_BYTES = 1 << 24
 _MOST_EVENTS, _MOST_TEXTS = 1 << 16, 1 << 16
 _LOOK_BYTES = 1 << 16
 # Only a guess, since a text or an argument may hold the same. The scan before it bears it out.
@@ -80,6 +80,11 @@ class Events:
     extents: NDArray[np.int64]
     values: NDArray[np.int64]
     rows: NDArray[np.int64]
+
+    @classmethod
+    def none(cls) -> "Events":
+        extents, values = np.zeros((1, 3), np.int64), np.zeros((0, len(_COLUMNS)), np.int64)
+        return cls(b"", extents, values, np.arange(0))
 
     def __len__(self) -> int:
         return len(self.rows)

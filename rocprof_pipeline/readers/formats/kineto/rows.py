@@ -1,9 +1,7 @@
 """A trace's events as rows of the tables."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -17,7 +15,7 @@ from rocprof_pipeline.readers.frameworks.work import GRID, WORKGROUP, stated
 from rocprof_pipeline.readers.records import Item, Rows
 from rocprof_pipeline.tables.data_types import bytes_of
 from rocprof_pipeline.tables.diagnostics import Diagnostic
-from rocprof_pipeline.tables.frames import mapped
+from rocprof_pipeline.tables.frames import mapped, repeated
 
 # Each kind of event, with its `cat` in all releases.
 _CATEGORIES = {
@@ -30,7 +28,9 @@ _CATEGORIES = {
     "memory_fills": ("gpu_memset", "memset"),
 }
 _KINDS = {cat: number for number, cats in enumerate(_CATEGORIES.values(), 1) for cat in cats}
-_MODULE = "nn.Module: "
+_ON_GPU = ("kernels", "memory_copies", "memory_fills")
+_KEPT = (*_ON_GPU, "api_calls", "ranges", "collectives")
+_MODULE = b"nn.Module: "
 _PLACES = {"H": "HOST", "D": "DEVICE", "P": "DEVICE", "A": "DEVICE"}
 _DIRECTION = re.compile(r"\b([HDPA])to([HDPA])\b")
 _DIGITS = re.compile(rb"-?[0-9]{1,18}")
@@ -40,17 +40,9 @@ _LARGEST_WORKGROUP = 1024
 _LOSSY_HIP = "7.2.26015"
 _COLLECTIVE = ("collective", "data_type", "elements", "group_size", "process_group", "group_ranks")
 
-Frames = dict[str, pl.DataFrame]
 
-
-@dataclass
-class _Kept:
-    """The events that make sense only beside others, which may lie anywhere in the file."""
-
-    parts: dict[str, list[pl.DataFrame]] = field(default_factory=lambda: defaultdict(list))
-
-    def whole(self, kind: str) -> pl.DataFrame:
-        return pl.concat(self.parts[kind])
+# The events that make sense only beside others, which may lie anywhere in the file.
+Kept = dict[str, list[pl.DataFrame]]
 
 
 def fused_ranks(trace: Trace) -> list[int | None]:
@@ -64,67 +56,59 @@ def fused_ranks(trace: Trace) -> list[int | None]:
 
 def items(trace: Trace, recordings: list[Trace]) -> Iterator[Item]:
     """`recordings` are the traces in which the graphs that it replays were recorded."""
-    kept = _Kept()
+    kept: Kept = {}
     yield from _streamed(trace, kept)
-    if not kept.parts:
-        return
-    calls, ranges = kept.whole("api_calls"), kept.whole("ranges")
+    calls, ranges = pl.concat(kept["api_calls"]), pl.concat(kept["ranges"])
     ids = _FIRST_RANGE_ID + pl.int_range(pl.len())
     yield stated("ranges", ranges.with_columns(correlation_id=ids, kind=pl.lit("range")))
     launches = calls.drop_nulls("correlation_id").unique("correlation_id", keep="last")
     launches = launches.drop("end_ns").rename({"start_ns": "launch_ns"})
-    kernels, copies, fills = (
-        _with_launch(kept.whole(kind), launches)
-        for kind in ("kernels", "memory_copies", "memory_fills")
-    )
+    kernels, copies, fills = (_with_launch(pl.concat(kept[kind]), launches) for kind in _ON_GPU)
     kernels = work.numbered(_with_grids(kernels, trace))
     yield from work.kernel_rows(kernels)
     yield work.copy_rows(copies)
     yield stated("memory_fills", fills)
-    yield _collective_rows(kernels, kept.whole("collectives"))
+    yield _collective_rows(kernels, pl.concat(kept["collectives"]))
     recorded = graphs.recorded_graphs(calls, ranges)
+    offered: list[Rows] = []
     for recording in recordings:
-        yield from _lent(recording, recorded)
+        own: Kept = {}
+        for item in _streamed(recording, own):
+            if not isinstance(item, Rows):
+                yield item
+            elif item.table != "api_calls":
+                offered.append(item)
+        recorded += graphs.recorded_graphs(pl.concat(own["api_calls"]), pl.concat(own["ranges"]))
     header = trace.header
     is_lossy = header.hip_version == _LOSSY_HIP and "roctracer_version" in header.members
-    yield from graphs.replayed(trace.file.name, kernels, calls, ranges, recorded, is_lossy)
+    for item in graphs.replayed(trace.file.name, kernels, calls, ranges, recorded, is_lossy):
+        yield item
+        if isinstance(item, Rows):
+            moments = item.frame["recorded_ns"].unique().sort().to_numpy()
+            yield from (_open_at(moments, its) for its in offered)
     if not (kernels.height or copies.height or fills.height or recorded):
         message = "the trace has no GPU work, and gives only what the host did"
         yield Diagnostic("no_gpu_work", trace.file.name, message)
 
 
-def _streamed(trace: Trace, kept: _Kept) -> Iterator[Item]:
+def _streamed(trace: Trace, kept: Kept) -> Iterator[Item]:
+    kept |= {kind: [_frame(trace, kind, Events.none())] for kind in _KEPT}
     for batch in scanned(trace.file, trace.header.events_at, partial(_frames, trace)):
-        if isinstance(batch, Diagnostic):
-            yield batch
-            continue
-        if untimed := batch.pop("untimed").height:
-            message = "an event lacks its start or its duration"
-            yield Diagnostic("damaged_record", trace.file.name, message, untimed)
-        for kind, frame in batch.items():
+        for item in [batch] if isinstance(batch, Diagnostic) else batch:
+            if isinstance(item, Diagnostic):
+                yield item
+                continue
+            kind, frame = item
             if kind in ("operators", "modules", "api_calls"):
                 yield stated(kind, frame)
-            if kind not in ("operators", "modules") and (frame.height or kind not in kept.parts):
-                kept.parts[kind].append(frame)
+            if kind in kept:
+                kept[kind].append(frame)
 
 
-def _lent(recording: Trace, recorded: list[graphs.Graph]) -> Iterator[Item]:
-    """Adds its graphs to `recorded`, and gives the calls that were open as they were recorded."""
-    kept = _Kept()
-    lent = [
-        item
-        for item in _streamed(recording, kept)
-        if not (isinstance(item, Rows) and item.table == "api_calls")
-    ]
-    own = graphs.recorded_graphs(*map(kept.whole, ("api_calls", "ranges"))) if kept.parts else []
-    recorded += own
-    starts, ends = (np.sort([getattr(g, name) for g in own]) for name in ("start_ns", "end_ns"))
-    for item in lent:
-        if isinstance(item, Rows):
-            begun = starts.searchsorted(item.frame["end_ns"].to_numpy())
-            over = ends.searchsorted(item.frame["start_ns"].to_numpy())
-            item = Rows(item.table, item.frame.filter(begun > over))
-        yield item
+def _open_at(moments: np.ndarray, calls: Rows) -> Rows:
+    """Of a capture trace, only the calls that led to a replayed kernel are part of this run."""
+    first, after = (moments.searchsorted(calls.frame[name]) for name in ("start_ns", "end_ns"))
+    return Rows(calls.table, calls.frame.filter(after > first))
 
 
 # One batch of events
@@ -134,73 +118,67 @@ def _spans(events: Events) -> Events:
     return events.where("ph", lambda raw: raw == b'"X"')
 
 
-def _frames(trace: Trace, events: Events) -> Frames:
+def _frames(trace: Trace, events: Events) -> list[tuple[str, pl.DataFrame] | Diagnostic]:
+    """A frame for each kind that is among them."""
     events = _spans(events)
     if trace.header.is_fused and trace.rank is not None:
         events = events.only((events.numbers("rank") == trace.rank).fill_null(False).to_numpy())
     numbers, places = events.distinct("cat", lambda raw: _KINDS.get((as_text(raw) or "").lower()))
     kinds = np.array([number or 0 for number in numbers])[places]
     is_timed = events.has("ts") & events.has("dur")
-    of = {
-        kind: events.only(is_timed & (kinds == number))
-        for number, kind in enumerate(_CATEGORIES, 1)
-    }
-    modules = of["modules"].where("name", lambda raw: raw.startswith(f'"{_MODULE}'.encode()))
+    of = {kind: events.only(is_timed & (kinds == n)) for n, kind in enumerate(_CATEGORIES, 1)}
+    of["modules"] = of["modules"].where("name", lambda raw: raw.startswith(b'"' + _MODULE))
     # Before there were annotations, a step was an operator.
     steps = of["operators"].where("name", lambda raw: raw.startswith(b'"ProfilerStep#'))
-    operators = of["operators"].only(~np.isin(of["operators"].rows, steps.rows))
-    collectives = operators.only(operators.has("Collective name"))
-    frame = partial(_frame, trace.base_ns)
-    domain = "HIP_RUNTIME_API" if trace.header.is_amd else "CUDA_RUNTIME_API"
-    calls, kernels, copies, fills = (of[kind] for kind in list(_CATEGORIES)[3:])
-    return {
-        "untimed": pl.DataFrame({"row": events.rows[~is_timed & (kinds > 0)]}),
-        "operators": frame(
-            operators,
-            operator=operators.column("name"),
-            input_dims=operators.column("Input Dims", as_json),
-            input_types=operators.column("Input type", as_json),
-            input_values=operators.column("Concrete Inputs", as_json),
-            sequence_number=operators.numbers("Sequence number"),
-            **_thread(operators),
-        ),
-        "ranges": pl.concat(
-            frame(its, name=its.column("name"), **_thread(its)) for its in (of["ranges"], steps)
-        ),
-        "modules": frame(
-            modules, module=modules.column("name").str.slice(len(_MODULE)), **_thread(modules)
-        ),
-        "collectives": frame(collectives, **_collective(collectives), **_thread(collectives)),
-        "api_calls": frame(
-            calls,
-            domain=pl.Series([domain]).new_from_index(0, len(calls)),
-            function=calls.column("name"),
-            correlation_id=_correlation(calls),
-            kernel_name=calls.column("kernel", _kernel_name),
-            bytes=calls.numbers("bytes"),
-            **_thread(calls),
-            **_sizes(calls),
-        ),
-        "kernels": frame(
-            kernels,
-            kernel_name=kernels.column("name", _kernel_name),
-            has_suffix=kernels.column("name", lambda raw: b".kd" in raw[-8:], pl.Boolean),
-            **_on_gpu(kernels),
-            **_sizes(kernels),
-            **_collective(kernels),
-        ),
-        "memory_copies": frame(
-            copies,
-            direction=copies.column("name", _direction),
-            bytes=copies.numbers("bytes"),
-            **_on_gpu(copies),
-        ),
-        "memory_fills": frame(fills, bytes=fills.numbers("bytes"), **_on_gpu(fills)),
-    }
+    of["operators"] = of["operators"].only(~np.isin(of["operators"].rows, steps.rows))
+    of["collectives"] = of["operators"].only(of["operators"].has("Collective name"))
+    found: list[tuple[str, pl.DataFrame] | Diagnostic] = [
+        (kind, _frame(trace, kind, own)) for kind, own in (*of.items(), ("ranges", steps)) if own
+    ]
+    if untimed := int((~is_timed & (kinds > 0)).sum()):
+        message = "an event lacks its start or its duration"
+        found.append(Diagnostic("damaged_record", trace.file.name, message, untimed))
+    return found
 
 
-def _frame(base_ns: int, events: Events, **columns: pl.Series) -> pl.DataFrame:
-    start = events.numbers("ts").to_numpy() + base_ns
+def _frame(trace: Trace, kind: str, events: Events) -> pl.DataFrame:
+    match kind:
+        case "operators":
+            columns = {
+                "operator": events.column("name"),
+                "input_dims": events.column("Input Dims", as_json),
+                "input_types": events.column("Input type", as_json),
+                "input_values": events.column("Concrete Inputs", as_json),
+                "sequence_number": events.numbers("Sequence number"),
+            }
+        case "ranges":
+            columns = {"name": events.column("name")}
+        case "modules":
+            columns = {"module": events.column("name").str.slice(len(_MODULE))}
+        case "collectives":
+            columns = _collective(events)
+        case "api_calls":
+            domain = "HIP_RUNTIME_API" if trace.header.is_amd else "CUDA_RUNTIME_API"
+            columns = _sizes(events) | {
+                "domain": repeated(domain, pl.String(), len(events)),
+                "function": events.column("name"),
+                "correlation_id": _correlation(events),
+                "kernel_name": events.column("kernel", _kernel_name),
+                "bytes": events.numbers("bytes"),
+            }
+        case "kernels":
+            columns = _sizes(events) | _collective(events)
+            columns["kernel_name"] = events.column("name", _kernel_name)
+            columns["has_suffix"] = events.column(
+                "name", lambda raw: b".kd" in raw[-8:], pl.Boolean
+            )
+        case _:
+            columns = {
+                "direction": events.column("name", _direction),
+                "bytes": events.numbers("bytes"),
+            }
+    columns |= _on_gpu(events) if kind in _ON_GPU else _thread(events)
+    start = events.numbers("ts").to_numpy() + trace.base_ns
     end = start + events.numbers("dur").to_numpy()
     return pl.DataFrame({**columns, "start_ns": start, "end_ns": end})
 

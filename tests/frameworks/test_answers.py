@@ -1,0 +1,273 @@
+"""FLOPs, graphs, gaps, collectives and changes, on invented traces whose answers are plain."""
+
+import gzip
+import json
+
+import polars as pl
+import pytest
+
+import rocprof_pipeline as rp
+from tests.cli.running import run
+from tests.frameworks.traces import event, launch, operator, real, text_of, written
+
+pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
+BF16, FP8 = "c10::BFloat16", "c10::Float8_e4m3fnuz"
+QKV = [[2, 4, 8, 16]] * 3
+
+
+def codes(profile):
+    return set(profile.diagnostics.collect()["code"])
+
+
+def one_call(tmp_path, name, dims, types, values=None, **options):
+    types = types if isinstance(types, list) else [types] * len(dims)
+    path = written(tmp_path / "t.json", operator(name, 0, 9, dims, types, values), launch(1, 20, 1))
+    return rp.scan(path).operator_stats(**options).collect().row(0, named=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "dims", "types", "values", "flops", "size"),
+    [
+        ("aten::baddbmm", [[2, 3, 5], [2, 3, 4], [2, 4, 5]], "float", None, 240, 4 * 124),
+        ("aten::_scaled_mm", [[3, 4], [4, 5], [], [], [], [], []], FP8, [""] * 6 + ["15"], 120, 62),
+        ("aten::_grouped_mm", [[6, 4], [2, 4, 5], [2]], [BF16, BF16, "int"], None, 240, 2 * 94),
+        ("aten::_grouped_mm", [[3, 8], [8, 5], [2]], [BF16, BF16, "int"], None, 240, 2 * 94),
+        (
+            "aten::_scaled_dot_product_flash_attention",
+            [*QKV, [], []],
+            BF16,
+            [""] * 4 + ["True"],
+            16384,
+            8192,
+        ),
+        ("aten::_scaled_dot_product_flash_attention", [*QKV, [], []], BF16, None, None, None),
+        ("aten::native_layer_norm", [[2, 8], [], [8], [8]], "float", None, 112, 4 * 48),
+        ("aten::add", [[4, 1], [3], []], BF16, None, 12, 2 * 19),
+        ("aten::mm", [[], []], "float", None, None, None),
+    ],
+)
+def test_flops_and_bytes(tmp_path, name, dims, types, values, flops, size):
+    row = one_call(tmp_path, name, dims, types, values)
+    assert (row["flops"], row["bytes"]) == (flops, size)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_convolutions_agree_with_pytorchs_own_count(tmp_path, transposed):
+    torch = pytest.importorskip("torch")
+    from torch.utils.flop_counter import FlopCounterMode
+
+    x, weight = torch.ones(2, 4, 9, 9), torch.ones((4, 3, 3, 3) if transposed else (6, 2, 3, 3))
+    rest = [[2, 2], [1, 1], [2, 2], transposed, [0, 0], 2]
+    with FlopCounterMode(display=False) as counter:
+        y = torch.ops.aten.convolution(x, weight, None, *rest)
+    dims = [list(x.shape), list(weight.shape), *[[]] * 7]
+    row = one_call(tmp_path, "aten::convolution", dims, "float", ["", "", "", *map(str, rest)])
+    assert row["flops"] == counter.get_total_flops()
+    assert row["bytes"] == 4 * (x.numel() + weight.numel() + y.numel())
+
+
+def test_the_share_of_the_roofline(tmp_path):
+    peaks = {"matrix_bf16": 8000, "beyond_l2": 10**6}
+    row = one_call(tmp_path, "aten::mm", [[100, 100]] * 2, BF16, peaks=peaks)
+    assert (row["tflops_per_s"], row["roofline_percent"], row["bound"]) == (2, 25, "compute")
+
+
+def test_a_users_model_counts_for_all_within_its_operator(tmp_path):
+    dims, types = [[2, 3], [3, 4]], [BF16] * 2
+    calls = operator("my::op", 0, 9, dims, types), operator("aten::mm", 1, 5, dims, types)
+    profile = rp.scan(written(tmp_path / "t.json", *calls, launch(2, 20, 1)))
+    stats = profile.operator_stats(models={"my::op": lambda inputs: 5 * inputs[0].elements})
+    assert stats.select("operator", "flops").collect().rows() == [
+        ("aten::mm", None),
+        ("my::op", 30),
+    ]
+    with pytest.raises(rp.ProfilerError, match=r"my::op fails on \[\[2,3\]"):
+        profile.operator_stats(models={"my::op": lambda inputs: inputs[5]}).collect()
+    only = profile.filter(pl.col("operator") == "aten::mm").operator_stats().collect()
+    assert only.select("operator", "flops").rows() == [("aten::mm", 48)]
+
+
+def recording(at, size):
+    names = {"a": "aten::mm", "b": "aten::relu", "c": "aten::relu"}
+    events = [
+        event("user_annotation", f"capture_{size}_FULL", at, 50),
+        event("cuda_runtime", "hipStreamBeginCapture", at + 1, 1),
+        event("cuda_runtime", "hipStreamEndCapture", at + 45, 1),
+    ]
+    for n, (kernel, name) in enumerate(names.items(), 1):
+        events.append(operator(name, at + 10 * n, 5, [[size, 2], [2, 2]], [BF16] * 2))
+        events.append(event("cuda_runtime", "hipLaunchKernel", at + 10 * n + 1, 1, kernel=kernel))
+    return events
+
+
+def replay(at, size, lost=""):
+    call = event("cuda_runtime", "hipGraphLaunch", at + 1, 1, correlation=at)
+    kernels = [
+        launch(at, at + 10 * n, 9, name)[1] for n, name in enumerate("abc", 1) if name != lost
+    ]
+    return [event("user_annotation", f"step[DECODE bs={size}]", at, 5), call, *kernels]
+
+
+def test_each_replay_takes_the_graph_of_its_batch_size(tmp_path):
+    written(tmp_path / "capture.json", recording(100, 8), recording(200, 4))
+    written(tmp_path / "run.json", replay(1000, 3), replay(2000, 8), replay(3000, 8))
+    stats = rp.scan(tmp_path).filter(pl.col("operator") == "aten::mm").operator_stats(by="step")
+    found = stats.select("step", "calls", "flops").collect().rows()
+    assert found == [("decode bs=8", 2, 128), ("decode bs=3", 1, 32)]
+
+
+def test_a_capture_trace_in_a_folder_of_its_own(tmp_path):
+    (tmp_path / "capture_traces").mkdir()
+    written(tmp_path / "capture_traces" / "graph_8.json", recording(100, 8))
+    written(tmp_path / "run.json", replay(1000, 8))
+    profile = rp.scan(tmp_path)
+    assert profile.captures.collect().height == 1
+    assert profile.kernel_stats(by="operator").collect()["operator"][0] == "aten::relu"
+    assert rp.batch([tmp_path], tmp_path.with_name("lake"))["status"].to_list() == ["converted"]
+
+
+@pytest.mark.parametrize("recorded", [False, True])
+def test_lost_kernels_of_a_replay_are_reported(tmp_path, recorded):
+    first = recording(100, 8) if recorded else replay(500, 8)
+    profile = rp.scan(written(tmp_path / "t.json", first, replay(1000, 8, lost="b")))
+    with pytest.warns(rp.ProfilerWarning, match="lacks kernels"):
+        profile.breakdown().collect()
+    assert profile.captures.collect()["partial"].item()
+    assert profile.idle_gaps().filter(duration_ns=11000).collect()["cause"].item() == "inside graph"
+
+
+def test_the_collector_that_loses_kernels_is_named():
+    assert "graph_kernels_in_doubt" in codes(rp.scan(real("graphs/sglang-deepseek-decode.json.gz")))
+
+
+def test_the_cause_of_each_gap(tmp_path):
+    path = written(
+        tmp_path / "t.json",
+        event("user_annotation", "ProfilerStep#1", 0, 500),
+        event("user_annotation", "ProfilerStep#2", 500, 500),
+        launch(1, 10, 10),
+        launch(2, 22, 10),
+        operator("aten::slow", 30, 80),
+        launch(100, 102, 50),
+        operator("aten::item", 120, 40),
+        event("cuda_runtime", "hipStreamSynchronize", 121, 35),
+        launch(200, 202, 10),
+        launch(201, 213, 30, "Memcpy HtoD", "gpu_memcpy"),
+        launch(203, 245, 10),
+        launch(205, 300, 10, "ncclDevKernel_Generic"),
+        launch(600, 602, 10),
+    )
+    gaps = rp.scan(path).idle_gaps().sort("start_ns").select("cause", "operator").collect()
+    assert gaps.rows() == [
+        ("queued", None),
+        ("host late", "aten::slow"),
+        ("synchronization", "aten::item"),
+        ("copy", None),
+        ("collective", None),
+        ("between steps", None),
+    ]
+
+
+def test_collectives_of_two_groups_and_of_missing_ranks(tmp_path):
+    def collective(at, dur, name, group, size):
+        described = {"Collective name": name, "Process Group Name": group, "Group size": size}
+        described |= {"In msg nelems": 500, "Out msg nelems": 1000, "dtype": "Float"}
+        # Some releases describe only the operator.
+        return [
+            operator("record_param_comms", at - 1, 3, **described),
+            *launch(at, at + 5, dur, "ncclDevKernel"),
+        ]
+
+    orders = [(10, 20, 100), (28, 2, 50)]
+    for rank, (at, dur, other) in enumerate(orders):
+        both = (
+            collective(at, dur, "_allgather_base", "0", 2),
+            collective(other, 4, "allreduce", "1", 4),
+        )
+        written(tmp_path / f"{rank}.json", *both, distributedInfo={"rank": rank, "world_size": 4})
+    columns = ["bytes", "shortest_ns", "waited_ns", "last_rank", "bus_gb_per_s"]
+    found = rp.scan(tmp_path).collectives().select(columns).collect()
+    assert found.rows() == [(4000, 2000, 18000, 1, 1.0), (4000, 4000, 0, 0, None)]
+
+
+@pytest.fixture
+def two_gpus(tmp_path):
+    """A real trace, and the same with every kernel renamed and in halves, and GEMMs slowed."""
+    name = "kineto/mi300x-hip6.4-bert.json.gz"
+    trace = json.loads(text_of(name))
+    for kernel in [its for its in trace["traceEvents"] if its.get("cat") == "kernel"]:
+        kernel["dur"] *= 1 if "Cijk" in kernel["name"] else 0.5
+        kernel["name"] = f"other_{len(kernel['name'])}"
+        trace["traceEvents"].append({**kernel, "ts": kernel["ts"] + kernel["dur"]})
+    (tmp_path / "after.json.gz").write_bytes(gzip.compress(json.dumps(trace).encode()))
+    return real(name), tmp_path / "after.json.gz"
+
+
+def test_diff_compares_calls_whatever_their_kernels(two_gpus):
+    before, after = map(rp.scan, two_gpus)
+    changes = before.diff(after, by="operator").filter(pl.col("verdict") == "slower").collect()
+    assert changes["operator"].to_list() == ["aten::addmm"]
+    assert changes["change_percent"].item() == pytest.approx(100)
+    for by in ("module", ["operator", "input_dims"]):
+        changes = before.diff(after, by=by).drop_nulls(by).collect()
+        assert changes["calls_before"].equals(changes["calls_after"], check_names=False)
+        assert changes["change_percent"].max() == pytest.approx(100)
+
+
+def test_the_commands_know_operators(two_gpus, tmp_path, capsys):
+    before, after = two_gpus
+    assert "aten::addmm" in run(capsys, "operators", before, "--shapes")[1]
+    assert "Operators that changed" in run(capsys, "diff", before, after)[1]
+    assert "aten::addmm" in run(capsys, "summary", before, "--where", "step == 'ProfilerStep#6'")[1]
+    profile = rp.scan(before)
+    profile.write_trace(tmp_path / "trace.json")
+    drawn = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert sum(its.get("cat") == "operator" for its in drawn) == 519
+    profile.write_report(tmp_path / "report.html")
+    assert "aten::addmm" in (tmp_path / "report.html").read_text()
+
+
+def test_counters_by_operator_in_a_real_workload(shared):
+    profile = rp.scan(shared / "recent/captures/mi300a-triton-markers")
+    by = {
+        key: dict(profile.metrics("SQ_WAVES", by=key).collect().rows())
+        for key in ("operator", "kernel_name")
+    }
+    assert by["operator"]["triton.JITFunction.matmul_kernel"] == by["kernel_name"]["matmul_kernel"]
+
+
+FIELDS = "|seqNr=7|tid=1|ftid=n/a|ltid=n/a|scope=FUNCTION|args="
+
+
+@pytest.mark.parametrize(
+    ("message", "name", "dims", "flops"),
+    [
+        (
+            "aten::mm, seq = 3, op_id = 9, sizes = [[2, 3], [3, 4]], input_op_ids = [(1,0)]",
+            "aten::mm",
+            "[[2,3],[3,4]]",
+            48,
+        ),
+        ("nn.Module.Net.forward/a%2Fb:#1@net.py:7/#2@aten:0|torch", "a/b", None, None),
+        (
+            f"aten::mm:n/a{FIELDS}(self=float32[2x3], mat2=float32[3x4])|torch",
+            "aten::mm",
+            "[[2,3],[3,4]]",
+            48,
+        ),
+        (
+            f"aten::cat:x.py:4{FIELDS}(tensors=[int64[2], int64[]], dim=Int)",
+            "aten::cat",
+            "[[[2],[]],[]]",
+            None,
+        ),
+        ("my range", None, None, None),
+    ],
+)
+def test_operators_in_roctx_messages(shared, tmp_path, message, name, dims, flops):
+    for file in (shared / "recent/captures/mi300a-triton-markers").iterdir():
+        first = "triton.JITFunction.rmsnorm_kernel:#1@triton_ffn.py:109"
+        (tmp_path / file.name).write_text(file.read_text().replace(first, f'"{message}"'))
+    stats = rp.scan(tmp_path).filter(pl.col("correlation_id") == 6)
+    stats = stats.operator_stats(by=["operator", "input_dims"]).collect()
+    assert stats.select("operator", "input_dims", "flops").rows() == [(name, dims, flops)]
