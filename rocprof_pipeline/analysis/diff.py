@@ -9,6 +9,7 @@ from rocprof_pipeline.analysis import ranges, verdicts
 from rocprof_pipeline.analysis.answers import each_capture, percent, report_missing, timed
 from rocprof_pipeline.analysis.bottlenecks import bottlenecks
 from rocprof_pipeline.analysis.gpu_work import times_by_call
+from rocprof_pipeline.analysis.inside import changes as inside
 from rocprof_pipeline.query.attribution import OPERATOR_SCHEMA
 from rocprof_pipeline.query.lazy import Request, lazy_frame
 from rocprof_pipeline.query.selection import By, Selection
@@ -34,14 +35,19 @@ _CRITICAL_T |= {15: 2.947, 20: 2.845, 30: 2.750, 60: 2.660, 120: 2.617}
 def diff(
     before: Selection, after: Selection, names: Sequence[str], named: Mapping[str, str], by: By
 ) -> pl.LazyFrame:
+    if part := inside.by_of(before, by):
+        if names or named:
+            raise ProfilerError(f"Metrics are of whole kernels, and cannot be compared by {part}.")
+        return inside.diff_inside(before, after, part)
     keys = [] if isinstance(by, list | tuple) and not by else after.keys(before.keys(by))
     measures = {name: name for name in names if name != TIME} | dict(named)
     stats = [_measured(run, keys, measures) for run in (before, after)]
     needed = ["dispatches", "ranges"] if "range_path" in keys else ["dispatches"]
 
     def produce(request: Request) -> Iterator[pl.DataFrame]:
-        report_missing(before, "diff, before", needed)
-        report_missing(after, "diff, after", needed)
+        if not (traced := keys in ([], ["kernel_name"]) and inside.are_traced(before, after)):
+            report_missing(before, "diff, before", needed)
+            report_missing(after, "diff, after", needed)
         old, new = pl.collect_all(stats)
         changes = _paired(old, new, keys)
         if "cause" in request.columns and keys:
@@ -50,7 +56,7 @@ def diff(
             changes = changes.join(
                 firsts, [*keys, "measure"], "left", nulls_equal=True, maintain_order="left"
             ).with_columns(cause=pl.coalesce("cause", "first"))
-        yield changes
+        yield inside.with_lifetimes(changes, before, after) if traced and keys else changes
 
     old, new = (pl.DataFrame(schema=each.collect_schema()) for each in stats)
     return lazy_frame(_paired(old, new, keys).schema, produce)
@@ -280,6 +286,8 @@ def _changes(before: pl.LazyFrame, after: pl.LazyFrame, by: Sequence[str]) -> pl
 def regressions(changes: pl.DataFrame, threshold: float) -> pl.DataFrame:
     """The groups that slowed by over `threshold` percent, unless noise explains it."""
     times = changes.filter(measure=TIME).drop_nulls(["before", "after"])
+    if times.is_empty():  # Thread traces may have no kernel times beside them.
+        times = changes.filter(measure=inside.LIFETIME).drop_nulls(["before", "after"])
     if times.is_empty():
         raise ProfilerError("No kernel has times in both runs, so the threshold cannot be checked.")
     return times.filter(pl.col("verdict") != "same", pl.col("change_percent") > threshold)

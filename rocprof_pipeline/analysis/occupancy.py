@@ -12,6 +12,8 @@ GRID = "grid size"
 
 _SHAPE = ["kernel_key", "grid_size", "workgroup_size", "lds_bytes"]
 _VECTOR, _ACCUMULATION = pl.col("vgpr_count"), pl.col("accum_vgpr_count").fill_null(0)
+# Else the counts are from the code object, and true.
+_OF_PROFILER = pl.col("used_vgprs").is_null()
 _SIZE = pl.when(pl.col("workgroup_size") > 0).then("workgroup_size")
 _WORKGROUPS = pl.when(pl.col("grid_size") > 0).then((pl.col("grid_size") / _SIZE).ceil())
 
@@ -29,7 +31,9 @@ def occupancy_limits(
     `halved` is what `registers_are_halved` says. Where it cannot tell, the registers are taken as
     they are, and `limit_if_halved` has the other reading.
     """
-    registers = kernels.select("kernel_key", "vgpr_count", "accum_vgpr_count", "sgpr_count")
+    registers = kernels.select(
+        "kernel_key", "vgpr_count", "accum_vgpr_count", "sgpr_count", "used_vgprs"
+    )
     shapes = (
         dispatches.group_by(*dict.fromkeys([*by, *_SHAPE]))
         .agg(cost=DURATION.sum())
@@ -66,7 +70,9 @@ def launch_shapes(
     return (
         dispatches.group_by(*shape)
         .agg(calls=pl.len(), total_ns=DURATION.sum())
-        .join(kernels.select("kernel_key", "^.*gpr_count$"), on="kernel_key", how="left")
+        .join(
+            kernels.select("kernel_key", "^.*gpr_count$", "used_vgprs"), on="kernel_key", how="left"
+        )
         .sort("total_ns", "calls", *_SHAPE, descending=True, nulls_last=True)
         .with_columns(
             workgroups=_WORKGROUPS,
@@ -74,7 +80,7 @@ def launch_shapes(
             room_percent=room,
             room_limiter=limiter,
             # Profilers move registers from one column to the other, so only their sum is sound.
-            registers=factor * _registers(family),
+            registers=_registers(family, factor),
         )
     )
 
@@ -88,8 +94,10 @@ def registers_are_halved(kernels: pl.LazyFrame, agent: Agent) -> bool | None:
     if family is None or not has_fault(agent.architecture, HALVED_VGPRS):
         return False
     is_sound, is_odd = (
-        kernels.select(
-            sound=((_ACCUMULATION > 0) | (family.resources.vgprs < 2 * _VECTOR)).any(),
+        kernels.filter(_OF_PROFILER)
+        .select(
+            sound=((_ACCUMULATION > 0) | (family.resources.vgprs < 2 * _VECTOR)).any()
+            | (pl.len() == 0),
             odd=(_VECTOR % family.resources.vgpr_granule > 0).any(),
         )
         .collect()
@@ -119,7 +127,7 @@ def _limits(family: Family, cus: float, vgpr_factor: int) -> dict[str, pl.Expr]:
     simds = family.simds_per_cu * has.pooled_cus
     slots = simds * has.waves_per_simd
     group_waves = (_SIZE / family.wave_sizes[0]).ceil()
-    vgprs = _rounded_up(vgpr_factor * _registers(family).clip(1), has.vgpr_granule)
+    vgprs = _rounded_up(_registers(family, vgpr_factor).clip(1), has.vgpr_granule)
     lds = _rounded_up(pl.col("lds_bytes"), has.lds_granule).clip(1)
 
     def in_whole_groups(waves: pl.Expr) -> pl.Expr:
@@ -138,10 +146,10 @@ def _limits(family: Family, cus: float, vgpr_factor: int) -> dict[str, pl.Expr]:
     return {resource: count / slots for resource, count in waves.items()}
 
 
-def _registers(family: Family | None) -> pl.Expr:
-    if family and family.resources.accumulation_file:
-        return pl.max_horizontal(_VECTOR, _ACCUMULATION)
-    return _VECTOR + _ACCUMULATION
+def _registers(family: Family | None, factor: int) -> pl.Expr:
+    apart = family and family.resources.accumulation_file
+    stated = pl.max_horizontal(_VECTOR, _ACCUMULATION) if apart else _VECTOR + _ACCUMULATION
+    return pl.when(_OF_PROFILER).then(factor * stated).otherwise(stated)
 
 
 def _rounded_up(amount: pl.Expr, granule: int) -> pl.Expr:

@@ -11,7 +11,6 @@ import polars as pl
 
 from rocprof_pipeline.analysis import bottlenecks, busy, diff, launches, ranges, statistics
 from rocprof_pipeline.analysis.bottlenecks import Peaks
-from rocprof_pipeline.analysis.inside import hotspots, instructions, traces
 from rocprof_pipeline.kernels.threads import refuse_fork
 from rocprof_pipeline.query.selection import By, Selection
 from rocprof_pipeline.tables.declarations import TABLES, Table
@@ -340,6 +339,9 @@ class Profile:
         time is that of all kernels within one call of a range, and likewise by `operator`,
         `module` or `step`; `by=[]` gives the total.
 
+        Traced kernels also have the measure `wave_cycles`, the lifetime of a wave. `by` "line",
+        "user_line" or "class" takes that apart.
+
         >>> import rocprof_pipeline as rp
         >>> after = rp.simulate(slowdown={"gemm_fp16": 1.3})
         >>> changes = rp.simulate().diff(after, by="short_name")
@@ -371,7 +373,9 @@ class Profile:
         >>> rp.simulate().instructions().collect_schema().names()[:5]
         ['kernel_name', 'code_object', 'address', 'instruction', 'source']
         """
-        return instructions.instructions(self._selection)
+        from rocprof_pipeline.analysis.inside.instructions import instructions
+
+        return instructions(self._selection)
 
     def hotspots(self, by: str = "instruction", *, blame: bool = False) -> pl.LazyFrame:
         """Where each traced or sampled kernel spends its time: `cost` and `percent`, most first.
@@ -383,7 +387,9 @@ class Profile:
         >>> rp.simulate().hotspots(by="line").collect_schema().names()[:4]
         ['source', 'cost', 'unit', 'percent']
         """
-        return hotspots.hotspots(self._selection, by, blame)
+        from rocprof_pipeline.analysis.inside.hotspots import hotspots
+
+        return hotspots(self._selection, by, blame)
 
     def trace_stats(self) -> pl.LazyFrame:
         """For each thread trace: whether its waves are `typical`, a `note` if not, and its totals.
@@ -392,7 +398,9 @@ class Profile:
         >>> rp.simulate().trace_stats().collect_schema().names()[:4]
         ['kernel_name', 'dispatch_id', 'typical', 'note']
         """
-        return traces.trace_stats(self._selection)
+        from rocprof_pipeline.analysis.inside.traces import trace_stats
+
+        return trace_stats(self._selection)
 
     def metrics_over_time(self, /, *names: str, **formulas: str) -> pl.LazyFrame:
         """As `metrics`, from streamed (SPM) counters: a row for each `interval` of a dispatch.
@@ -475,9 +483,17 @@ class Profile:
 
         return write(self._selection, destination, tags, metrics, time)
 
-    def write_report(self, path: str | os.PathLike[str], *, peaks: Peaks = None) -> None:
+    def write_report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        peaks: Peaks = None,
+        source_folder: str | os.PathLike[str] | None = None,
+    ) -> None:
         """Write the findings, a page for each kernel and a timeline as one HTML file that needs no
         network. Of two captures, it begins with what changed from the first to the second.
+
+        `source_folder` has the source of traced or sampled kernels, where the capture has no copy.
 
         >>> import tempfile, rocprof_pipeline as rp
         >>> with tempfile.TemporaryDirectory() as folder:
@@ -485,7 +501,7 @@ class Profile:
         """
         from rocprof_pipeline.report.page import write_report
 
-        write_report(self._selection, path, peaks)
+        write_report(self._selection, path, peaks, source_folder)
 
     def write_trace(self, path: str | os.PathLike[str], *metrics: str) -> None:
         """Write kernels, API calls, copies and ranges as a JSON trace that Perfetto opens.

@@ -30,8 +30,8 @@ _NOTED = {
 }
 _METADATA = 32
 _ACCUM_OFFSET, _GRANULES = 44, 48
-# From this on, gfx9 has one file for vector and accumulation registers.
-_ONE_FILE = "gfx90a"
+# These have one file for vector and accumulation registers.
+_ONE_FILE = ("gfx90a", "gfx94", "gfx95", "gfx9-4")
 _INLINED = " -> "
 _SPANS = {"start": pl.Int64, "end": pl.Int64}
 
@@ -61,7 +61,7 @@ class CodeObject:
         target, descriptor = noted.pop("target"), self._descriptors.get(f"{symbol}.kd", b"")
         if len(descriptor) <= _GRANULES:
             return noted
-        one_file = target.startswith("gfx9") and target >= _ONE_FILE
+        one_file = target.startswith(_ONE_FILE)
         granule = 8 if one_file or noted["wave_size"] == 32 else 4
         if target.startswith("gfx125"):
             granule = 16

@@ -7,6 +7,8 @@ import polars as pl
 
 from rocprof_pipeline.analysis.answers import declared
 from rocprof_pipeline.analysis.diff import TIME, causes_of, diff
+from rocprof_pipeline.analysis.inside import changes as inside
+from rocprof_pipeline.analysis.inside.traces import warnings_of
 from rocprof_pipeline.analysis.wording import time_text
 from rocprof_pipeline.query.selection import Selection
 from rocprof_pipeline.report.labels import Labels
@@ -22,6 +24,8 @@ class Comparison:
     def __init__(
         self, before: Selection, after: Selection, formulas: Mapping[str, str], keys: list[str]
     ) -> None:
+        # Lines and classes have tables of their own, which are always shown.
+        keys = ["kernel_name"] if inside.by_of(before, keys) else keys
         self.runs, self.keys = (before, after), keys
         # The first causes would cost a reading of their own, and all causes are read below.
         wanted = pl.all() if formulas else pl.exclude("cause")
@@ -48,8 +52,9 @@ class Comparison:
         lead = [SIMULATED] * any(each.description.simulated for each in captures)
         lead += [PARTIAL] * any(each.read_partial() for each in captures)
         total = diff(*self.runs, (), {}, []).collect().row(0, named=True)
+        lives = list(self._lifetimes())
         if total["change_percent"] is None:
-            return Section("Total", lead=[*lead, "A run has no kernel times."])
+            return Section("Total", lead=[*lead, *(lives or ["A run has no kernel times."])])
         change = total["change_percent"]
         way = f"{abs(change):.1f}% {'slower' if change > 0 else 'faster'}"
         words = {"same": f"the same within noise ({change:+.1f}%)", "untested": f"{way}, untested"}
@@ -61,7 +66,18 @@ class Comparison:
         for row in causes.head(1).iter_rows(named=True):
             kind = "Also changed" if row["explained_percent"] is None else "First cause"
             lead.append(f"{kind}, in {self._named(row)}: {row['evidence']}.")
-        return Section("Total", lead=lead)
+        return Section("Total", lead=[*lead, *lives])
+
+    def _lifetimes(self) -> Iterator[str]:
+        lives = self.changes.filter(measure=inside.LIFETIME).drop_nulls("change_percent")
+        for run in self.runs if lives.height else ():
+            yield from (said for capture in run.parts() for said in warnings_of(capture))
+        for row in lives.head(_MOST_EXPLAINED).iter_rows(named=True):
+            verdict = row["verdict"].replace("same", "the same within noise")
+            yield (
+                f"{self._named(row)} is {verdict}: a traced wave lives {row['after']:,.0f} cycles "
+                f"where it lived {row['before']:,.0f} ({row['change_percent']:+.1f}%)."
+            )
 
     def _times(self, top: int) -> Section:
         times = self.changes.filter(measure=TIME)
@@ -95,7 +111,7 @@ class Comparison:
             yield ranking(f"Why: {self._named(own.row(0, named=True))}", table, _MOST_CAUSES, notes)
 
     def _metrics(self, top: int) -> Section:
-        others = self.changes.filter(pl.col("measure") != TIME)
+        others = self.changes.filter(~pl.col("measure").is_in([TIME, inside.LIFETIME]))
         table = others.select(pl.exclude("^(calls_.*|renamed_from)$")).rename(
             {"cause": "text"}, strict=False
         )

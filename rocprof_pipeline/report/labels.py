@@ -177,12 +177,3 @@ def _mangled_words(symbol: str) -> list[str]:
 def _cut(text: str, length: int) -> str:
     tail = (length - 3) // 2
     return text if len(text) <= length else f"{text[: length - 3 - tail]}...{text[-tail:]}"
-
-
-def short_places(places: pl.Series) -> pl.Series:
-    """Source places without their folders, but for files that would then look alike."""
-    paths = places.str.split(" -> ").explode().drop_nulls().str.replace(r":[^:/]*$", "").unique()
-    names = paths.str.replace(r"^.*/", "")
-    plain = names.is_unique() & (paths != names)
-    short = dict(zip(paths.filter(plain) + ":", names.filter(plain) + ":", strict=True))
-    return places.str.replace_many(short, leftmost=True) if short else places

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import polars as pl
 
+from rocprof_pipeline.analysis import inside
 from rocprof_pipeline.analysis.advice.findings import Advice
 from rocprof_pipeline.analysis.breakdown import breakdown
 from rocprof_pipeline.analysis.kernels import Gpus, Kernel
@@ -52,7 +53,8 @@ class Overview:
         source = self.capture.scope.capture
         lead = [SIMULATED] * source.description.simulated + [PARTIAL] * source.read_partial()
         lead += [f"GPU: {', '.join(map(_described, self.advice.gpus))}."] * bool(self.advice.gpus)
-        return Section(title, lead=[*lead, *self._where_time_went()])
+        within = inside.answer(self.capture)
+        return Section(title, lead=[*lead, *within, *self._where_time_went()])
 
     def findings(self, top: int, title: str = "Findings") -> Section:
         rows = self.advice.findings

@@ -14,10 +14,12 @@ import polars as pl
 from rocprof_pipeline.analysis import ranges
 from rocprof_pipeline.analysis.answers import each_capture, has_times
 from rocprof_pipeline.analysis.bottlenecks import Peaks
+from rocprof_pipeline.analysis.inside.instructions import is_recorded
 from rocprof_pipeline.analysis.peaks import checked
 from rocprof_pipeline.analysis.verdicts import UNDETERMINED, UNEVEN
 from rocprof_pipeline.query.selection import Selection
 from rocprof_pipeline.readers.scratch import written
+from rocprof_pipeline.report.annotated import annotated_kernels
 from rocprof_pipeline.report.comparison import Comparison
 from rocprof_pipeline.report.kernel_page import kernel_html
 from rocprof_pipeline.report.labels import cut
@@ -36,10 +38,15 @@ _TOO_MANY = f"For findings and timelines, report on at most {MOST_CAPTURES_IN_DE
 _CHART = "<figure data-chart="
 
 
-def write_report(selection: Selection, path: str | os.PathLike[str], peaks: Peaks) -> None:
+def write_report(
+    selection: Selection,
+    path: str | os.PathLike[str],
+    peaks: Peaks,
+    source_folder: str | os.PathLike[str] | None = None,
+) -> None:
     given, captures = checked(peaks), list(selection.parts())
     if 0 < len(captures) <= MOST_CAPTURES_IN_DETAIL:
-        write_runs(captures, path, given)
+        write_runs(captures, path, given, source_folder)
         return
     sections = [
         Section("Each capture", notes=[_TOO_MANY] * bool(captures)),
@@ -49,20 +56,27 @@ def write_report(selection: Selection, path: str | os.PathLike[str], peaks: Peak
 
 
 def write_runs(
-    captures: Sequence[Selection], path: str | os.PathLike[str], peaks: Mapping[str, float]
+    captures: Sequence[Selection],
+    path: str | os.PathLike[str],
+    peaks: Mapping[str, float],
+    source_folder: str | os.PathLike[str] | None = None,
 ) -> None:
     """Each has its own part, since peaks and clocks differ. Two are compared first."""
     names, parts = [each.captures[0].name for each in captures], []
     title = names[0] if len(names) == 1 else f"{len(names)} captures"
     kinds = [f"Capture {number}" for number in range(1, len(names) + 1)]
-    if len(captures) == 2 and all(has_times(each, "dispatches") for each in captures):
+    if len(captures) == 2 and all(
+        has_times(each, "dispatches") or is_recorded(each) for each in captures
+    ):
         title, kinds = f"From {names[0]} to {names[1]}", ["Before", "After"]
         parts += _tables(
             Comparison(captures[0], captures[1], {}, ["kernel_name"]).sections(MOST_ROWS)
         )
     for number, capture in enumerate(captures):
         parts += [f"<h2>{escape(f'{kinds[number]}: {names[number]}')}</h2>"] * (len(captures) > 1)
-        parts += _of_capture(Overview(capture, peaks), f"kernel-{number}", len(captures))
+        parts += _of_capture(
+            Overview(capture, peaks), f"kernel-{number}", len(captures), source_folder
+        )
     _write(path, page(title, parts))
 
 
@@ -71,7 +85,9 @@ def comparison_page(comparison: Comparison) -> str:
     return page(f"From {before} to {after}", _tables(comparison.sections(MOST_ROWS)))
 
 
-def _of_capture(overview: Overview, prefix: str, sharing: int) -> Iterator[str]:
+def _of_capture(
+    overview: Overview, prefix: str, sharing: int, source_folder: str | os.PathLike[str] | None
+) -> Iterator[str]:
     """`sharing` captures divide the page's size between them."""
     capture, pages, room = overview.capture, [], _KERNEL_PAGES_BYTES // sharing
     anchors: dict[str, str] = {}
@@ -86,6 +102,7 @@ def _of_capture(overview: Overview, prefix: str, sharing: int) -> Iterator[str]:
         kernel_table(capture, MOST_ROWS, overview),
     ]
     yield from _tables(first, anchors, sharing / 2)
+    yield from annotated_kernels(capture, overview.labels, prefix, sharing, source_folder)
     if timeline := packed_timeline(capture, overview.labels, _TIMELINE_BYTES // sharing):
         # In an attribute, names need no escaping but that of the rest of the page.
         data = timeline.pop("data")

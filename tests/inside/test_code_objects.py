@@ -115,3 +115,21 @@ def test_a_csv_kernel_is_found_by_its_name_and_its_halved_registers(inside, tmp_
         rp.scan(tmp_path).kernels.sort("vgpr_count").select("vgpr_count", "used_vgprs").collect()
     )
     assert found.rows() == [true.select("vgpr_count", "used_vgprs").row(0), (500, None)]
+
+
+@pytest.mark.filterwarnings("ignore:.*halved")
+def test_the_occupancy_limit_doubles_only_the_profilers_registers(inside, tmp_path):
+    """Our gfx942 object stands in for one of gfx950, which clang 19 cannot build."""
+    true = rp.scan(code_object(tmp_path)).kernels.filter(short_name="spill").collect()
+    total = true["vgpr_count"].item() + true["accum_vgpr_count"].item()
+    host = inside / "thread-trace/gfx950-gemm-counters/host"
+    shutil.copyfile(host / "3785403_agent_info.csv", tmp_path / "out_agent_info.csv")
+    pl.read_csv(host / "3785403_kernel_trace.csv").head(2).with_columns(
+        Workgroup_Size_X=256,
+        Kernel_Name=pl.Series(["spill(float volatile*)", "other()"]),
+        VGPR_Count=pl.Series([total // 2, 100]),
+        LDS_Block_Size=0,
+        Grid_Size_X=1 << 24,
+    ).write_csv(tmp_path / "out_kernel_trace.csv")
+    found = rp.scan(tmp_path).bottlenecks().sort("kernel_name").collect()
+    assert found["occupancy_limit_percent"].to_list() == [25, 100 * min(512 // total, 8) / 8]

@@ -5,7 +5,7 @@ import polars as pl
 from rocprof_pipeline.analysis.answers import percent
 from rocprof_pipeline.analysis.inside import instructions
 from rocprof_pipeline.analysis.inside.instructions import PLACE, SUMS, described, total
-from rocprof_pipeline.analysis.inside.traces import warn_of_untypical
+from rocprof_pipeline.analysis.inside.traces import stats_of, warn_of_untypical
 from rocprof_pipeline.query.selection import Selection
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import ProfilerError, nearest
@@ -60,7 +60,7 @@ def hotspots(selection: Selection, by: str, blame: bool) -> pl.LazyFrame:
     by = grouping(by)
 
     def analyse(capture: Selection, _: object) -> pl.DataFrame:
-        warn_of_untypical(capture)
+        warn_of_untypical(capture, stats_of(capture))
         rows = costs(capture, blame=blame and by != "stall_reason", reasons=by == "stall_reason")
         found = ranked(rows, by)
         for cause in _lacking(rows, by, blame):

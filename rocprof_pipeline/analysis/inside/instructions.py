@@ -186,6 +186,15 @@ def described(rows: pl.DataFrame, keys: Sequence[str], columns: Collection[str])
     return rows
 
 
+def short_places(places: pl.Series) -> pl.Series:
+    """Source places without their folders, but for files that would then look alike."""
+    paths = places.str.split(" -> ").explode().drop_nulls().str.replace(r":[^:/]*$", "").unique()
+    names = paths.str.replace(r"^.*/", "")
+    plain = names.is_unique() & (paths != names)
+    short = dict(zip(paths.filter(plain) + ":", names.filter(plain) + ":", strict=True))
+    return places.str.replace_many(short, leftmost=True) if short else places
+
+
 def _lines(sources: pl.Series) -> pl.DataFrame:
     """The innermost place that has a line, and the innermost such place in the user's own files."""
     chain, place = pl.col("source").str.split(" -> "), pl.element()

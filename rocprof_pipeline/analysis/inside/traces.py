@@ -143,10 +143,15 @@ def _note(row: dict[str, Any]) -> str | None:
     return None
 
 
-def warn_of_untypical(capture: Selection) -> None:
-    for name, dispatch_id, note in (
-        stats_of(capture).select("kernel_name", "dispatch_id", "note").rows()
-    ):
+def warnings_of(capture: Selection) -> list[str]:
+    notes = stats_of(capture).select("dispatch_id", "note").drop_nulls()
+    return [
+        f"The trace of dispatch {number} is NOT TYPICAL. {note}" for number, note in notes.rows()
+    ]
+
+
+def warn_of_untypical(capture: Selection, stats: pl.DataFrame) -> None:
+    for name, dispatch_id, note in stats.select("kernel_name", "dispatch_id", "note").rows():
         if note:
             source = f"dispatch {dispatch_id}" + (f" of {name:.60}" if name else "")
             capture.report(Diagnostic("trace_not_typical", source, note))

@@ -33,7 +33,7 @@ def run(
     """Show where traced or sampled kernels spend their time."""
     import polars as pl
 
-    from rocprof_pipeline.report.labels import short_places
+    from rocprof_pipeline.analysis.inside.instructions import short_places
 
     with progress("Reading"):
         profile = options.open_profile(sources, None, None, strict, where, True, group)

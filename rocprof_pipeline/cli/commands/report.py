@@ -20,6 +20,10 @@ def run(
             help="An HTML report or, if it ends in .json, a trace.",
         ),
     ],
+    source_folder: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where the source of traced or sampled kernels is."),
+    ] = None,
     where: options.Where = None,
     definitions: options.DefinitionFiles = None,
     agent: options.AgentFile = None,
@@ -43,7 +47,7 @@ def run(
         elif len(sources) == len(selection.captures) == 2:
             # Opened together, they would come in the order of their names.
             parts = [list(options.open_selection(one, *opening).parts()) for one in sources]
-            write_runs([*parts[0], *parts[1]], path, {})
+            write_runs([*parts[0], *parts[1]], path, {}, source_folder)
         else:
-            write_report(selection, path, None)
+            write_report(selection, path, None, source_folder)
     say(f"wrote {path}")

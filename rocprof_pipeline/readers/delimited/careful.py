@@ -224,6 +224,8 @@ class CarefulReading:
         if self.columns.listed and cells.name == self.columns.listed[0]:
             # A header that lacks a column lets the free text take the label, and a value its place.
             cells = cells.set(cells.str.contains(r"^[\d.]+(e[-+]?\d+)?$").fill_null(False), None)
+        if kind == pl.Categorical:
+            return cells.cast(kind)
         if kind == pl.String:
             return cells.replace("", None) if cells.name in self.columns.required else cells
         text = numbers.plain(cells.replace(_NO_VALUE, None), mark)

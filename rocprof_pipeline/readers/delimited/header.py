@@ -22,7 +22,7 @@ def key(name: str) -> str:
 class Columns:
     """What to read of a table. A column that the table lacks is left out of the batches.
 
-    `types` are Int64, Float64 or String. A record without one of the `required` is damaged.
+    `types` are Int64, Float64, String or Categorical. A record needs all of the `required`.
     `free_text` names the column whose quotes may be unescaped. `interval` names a start and an
     end, by which a last line that stops within its end is known to be cut. `listed` names a
     label and a value that come as lists, the labels as Categorical: adjacent records that differ

@@ -31,7 +31,9 @@ def read_regular(window: bytes, header: Header, columns: Columns) -> pl.DataFram
 
 def parsed(lines: bytes, width: int, cells: Cells) -> pl.DataFrame | None:
     """None unless each line has just `width` cells, and those asked for are of their type."""
-    if not _quotes_only_enclose(lines) or _may_be_rounded(lines):
+    # An exponent in a column of integers fails to parse, and so needs no search.
+    has_reals = any(kind == pl.Float64 for _, kind in cells.values())
+    if not _quotes_only_enclose(lines) or (has_reals and _may_be_rounded(lines)):
         return None
     # polars would make a column of each cell of the first line, at some 400 bytes each.
     if lines.count(b",", 0, lines.find(b"\n")) > width + _MOST_COMMAS_IN_TEXT:

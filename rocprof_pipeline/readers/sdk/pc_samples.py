@@ -102,7 +102,8 @@ def _counted(batches: Batches) -> Batches:
     def added(frames: list[pl.DataFrame]) -> pl.DataFrame:
         rows = pl.concat(frames, how="diagonal")
         keys = [name for name in (*COUNTED_BY, "kernel_id") if name in rows]
-        return rows.group_by(keys, maintain_order=True).agg(samples=pl.len())
+        counts = rows.group_by(keys, maintain_order=True).agg(samples=pl.len())
+        return counts.with_columns(pl.col(pl.Categorical).cast(pl.String))
 
     waiting: list[pl.DataFrame] = []
     for item in batches:

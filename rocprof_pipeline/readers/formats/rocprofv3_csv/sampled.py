@@ -1,10 +1,12 @@
 """The files of PC samples and of streamed counters."""
 
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
 
+from rocprof_pipeline.readers.delimited import Columns
 from rocprof_pipeline.readers.formats.rocprofv3_csv.agents import Labels
 from rocprof_pipeline.readers.formats.rocprofv3_csv.dispatches import (
     described,
@@ -50,12 +52,21 @@ def pc_sections(part: Part, *, with_dispatches: bool) -> list[Section]:
 
 
 def _samples(part: Part, whole: bool) -> pc_samples.Batches:
-    for item in part.batches(*(_WHOLE if whole else _COUNTED)):
+    for item in part.batches() if whole else part.table.batches(_counted(part)):
         if isinstance(item, pl.DataFrame):
             item = item.rename(_WHOLE, strict=False)
             if "exec_mask" in item:
                 item = yield from _with_plain_masks(item, part.file.name)
         yield item
+
+
+def _counted(part: Part) -> Columns:
+    """Texts come as categories, which are counted twice as fast."""
+    columns = part.kind.columns
+    assert columns
+    kinds = {name: columns.types[name] for name in _COUNTED}
+    types = {name: pl.Categorical() if kind == pl.String else kind for name, kind in kinds.items()}
+    return replace(columns, types=types)
 
 
 def _with_plain_masks(

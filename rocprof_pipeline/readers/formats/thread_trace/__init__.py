@@ -14,7 +14,7 @@ from typing import Any
 import polars as pl
 
 from rocprof_pipeline.readers.files import SourceFile
-from rocprof_pipeline.readers.formats.thread_trace.listing import statistics_table
+from rocprof_pipeline.readers.formats.thread_trace.listing import is_json, statistics_table
 from rocprof_pipeline.readers.formats.thread_trace.trace import Trace
 from rocprof_pipeline.readers.locations import parent_of
 from rocprof_pipeline.readers.records import STATED, Format, Process
@@ -23,7 +23,7 @@ from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import SourceError
 
 _NAME = "thread-trace"
-_CODE = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"code"\s*:\s*(?:\[\s*\[\s*"|null\s*,\s*"header")')
+_CODE = re.compile(rb'"code"\s*:\s*(?:\[\s*\[\s*"[;a-z]|null\s*,\s*"header")')
 _STATISTICS = re.compile(r"stats_ui_output_.*\.csv")
 # The agents of a process have consecutive handles, from a random first one.
 _HANDLES_APART = 64
@@ -41,8 +41,12 @@ def claims(files: list[SourceFile]) -> list[SourceFile]:
 
 def recognise(file: SourceFile) -> bool:
     with suppress(SourceError):
-        return bool(_CODE.match(file.head)) or statistics_table(file) is not None
+        return _is_code(file) or statistics_table(file) is not None
     return False
+
+
+def _is_code(file: SourceFile) -> bool:
+    return is_json(file) and bool(_CODE.search(file.head))
 
 
 def processes(files: list[SourceFile]) -> Iterator[Process | Diagnostic]:
@@ -54,6 +58,8 @@ def processes(files: list[SourceFile]) -> Iterator[Process | Diagnostic]:
         elif file in decoded or file.basename == "code.json":
             folder = parent_of(file.path)
             folders.setdefault(folder, _trace(basename(folder))).files[file.basename] = file
+        elif _is_code(file):
+            folders[file.path] = Trace(file.basename, {"code.json": file})
         else:
             lone.append(file)
     traces = list(folders.values())

@@ -67,6 +67,10 @@ def decoded(file: SourceFile, kind: type[T]) -> T:
         raise SourceError(file.name, f"it is cut or damaged ({error})") from error
 
 
+def is_json(file: SourceFile) -> bool:
+    return file.head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
+
+
 def statistics_table(file: SourceFile) -> CsvTable | None:
     return find_table(file, *_NEEDED)
 
@@ -80,7 +84,7 @@ class Listing:
 
     @classmethod
     def of(cls, file: SourceFile) -> "Listing":
-        if file.basename.endswith(".json"):
+        if file.basename == "code.json" or is_json(file):
             rows = decoded(file, _Code).code or []
             columns = {name: [getattr(row, name) for row in rows] for name in _SCHEMA}
             return cls(_with_functions(pl.DataFrame(columns, _SCHEMA, strict=False)))
@@ -129,7 +133,7 @@ def _with_functions(rows: pl.DataFrame) -> pl.DataFrame:
     """A row that begins with a semicolon is no instruction, and names the function that follows."""
     text = pl.col("instruction")
     is_label = text.str.starts_with(";").fill_null(False)
-    symbol = pl.when(is_label).then(text.str.strip_chars("; "))
+    symbol = pl.when(is_label).then(text.str.slice(1).str.strip_chars())
     return (
         rows.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
         .with_columns(

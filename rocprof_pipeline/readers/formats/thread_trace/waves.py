@@ -24,7 +24,7 @@ MAX_BYTES = 1 << 28
 _TASK_BYTES = 1 << 23
 _KEY = re.compile(rb'"(instructions|timeline|waitcnt)"\s*:\s*(?=\[)')
 _NONE: Integers = np.empty(0, np.int64)
-_ROW, _DURATION = 4, 3
+_ROW = 4
 
 
 @dataclass(frozen=True)
@@ -58,14 +58,14 @@ class _Parsed:
         values, firsts = self.lists.get(key, (_NONE, _NONE))
         if not len(firsts):
             return np.empty((0, width), np.int64)
-        found = len(values) // len(firsts)
-        if found < width or (np.diff(firsts, append=len(values)) != found).any():
+        found, over = divmod(len(values), len(firsts))
+        if found < width or over or (firsts[1:] - firsts[:-1] != found).any():
             raise ValueError(f"a record of {key.decode()} lacks a field")
         return values.reshape(-1, found)
 
 
 def _parsed(file: SourceFile) -> _Parsed:
-    from rocprof_pipeline.kernels.integer_lists import parse_lists
+    from rocprof_pipeline.kernels.waves import parse_lists
 
     if file.local().stat().st_size > MAX_BYTES:
         raise ValueError(f"it is over {MAX_BYTES:,} bytes long, which is the limit")
@@ -150,11 +150,8 @@ class _Code:
         # Row numbers have gaps only where a kernel is named, so one beyond this is damage.
         numbers = rows["row"].fill_null(-1).to_numpy()
         known = np.flatnonzero((numbers >= 0) & (numbers < 16 * self.size))
-        self._positions = np.full(16 * self.size + 2, rows.height)
-        self._positions[numbers[known] + 1] = known
-
-    def positions(self, numbers: Integers) -> Integers:
-        return self._positions.take(numbers + 1, mode="clip")
+        self.positions = np.full(16 * self.size, rows.height)
+        self.positions[numbers[known]] = known
 
 
 def summarised(waves: Sequence[Wave], rows: pl.DataFrame) -> Summary:
@@ -173,7 +170,7 @@ def _added(waits: list[pl.DataFrame]) -> pl.DataFrame:
 
 
 def _summarised(code: _Code, waves: list[Wave]) -> Summary:
-    from rocprof_pipeline.kernels.integer_lists import add_records
+    from rocprof_pipeline.kernels.waves import add_records, share_waits
 
     summary = Summary(np.zeros((code.size, 4), np.int64))
     pairs, shares = [_NONE], [np.empty(0)]
@@ -188,54 +185,25 @@ def _summarised(code: _Code, waves: list[Wave]) -> Summary:
         try:
             parsed = _parsed(wave.file)
             records, timeline = parsed.matrix(b"instructions", 5), parsed.matrix(b"timeline", 2)
-            records[:, _ROW] = executed = code.positions(records[:, _ROW])
-            pair, share = _blame(code, records, *parsed.lists.get(b"waitcnt", (_NONE, _NONE)))
         except (ValueError, RecursionError) as error:
             summary.diagnostics.append(_lost(wave.file, error))
             continue
+        stated, waits = parsed.stated, parsed.lists.get(b"waitcnt", (_NONE, _NONE))
+        stores = add_records(records, stated.begin, code.positions, code.stores, summary.sums)
+        pair, share = share_waits(records, *waits, code.positions, code.slow)
         pairs.append(pair)
         shares.append(share)
-        stated = parsed.stated
-        add_records(records, stated.begin, summary.sums)
-        spent = np.bincount(timeline[:, 0].clip(0, 5), timeline[:, 1], 5)[1:]
+        spent = np.bincount(np.minimum(np.abs(timeline[:, 0]), 5), timeline[:, 1], 5)[1:]
         row |= {f"{name}_cycles": int(its) for name, its in zip(WAVE_STATES, spent, strict=False)}
         row |= {
             "cu": stated.cu,
             "start_cycle": stated.begin,
             "cycles": stated.end - stated.begin,
             "hits": len(records),
-            "stores": int(np.count_nonzero(code.stores[executed])),
+            "stores": stores,
             # A message or a trap may be logged after the end.
-            "finished": bool(code.ends[executed[-4:]].any()),
+            "finished": bool(code.ends[records[-4:, _ROW]].any()),
         }
-    waits = pl.DataFrame({"pair": np.concatenate(pairs), "cycles": np.concatenate(shares)})
-    summary.waits.append(_added([waits.with_columns(times=pl.lit(1, pl.Int64))]))
+    shared = pl.DataFrame({"pair": np.concatenate(pairs), "cycles": np.concatenate(shares)})
+    summary.waits.append(_added([shared.with_columns(times=pl.lit(1, pl.Int64))]))
     return summary
-
-
-def _blame(
-    code: _Code, records: Integers, values: Integers, firsts: Integers
-) -> tuple[Integers, NDArray[np.float64]]:
-    """Each pair of a wait and an instruction that it waited for, with its part of the cycles.
-
-    An entry of `waitcnt` is a wait's row, and then a row and a zero for each instruction.
-    """
-    sizes, odd = np.divmod(np.diff(firsts, append=len(values)) - 1, 2)
-    if odd.any():
-        raise ValueError("a record of waitcnt lacks a field")
-    waits, loads = code.positions(values[firsts]), code.positions(np.delete(values, firsts)[::2])
-    listed = np.zeros(code.size, bool)
-    listed[waits] = True
-    rows, durations = records[listed[records[:, _ROW]]][:, [_ROW, _DURATION]].T
-    entries, hits = (np.bincount(its, minlength=code.size) for its in (waits, rows))
-    # An execution with nothing outstanding has no entry, and then only the wait's mean is known.
-    cycles = np.bincount(rows, durations, code.size)[waits] / entries[waits]
-    matched = entries == hits
-    if np.array_equal(waits[matched[waits]], rows[matched[rows]]):
-        cycles[matched[waits]] = durations[matched[rows]]
-    entry = np.repeat(np.arange(len(waits)), sizes)
-    # Vector memory takes several times as long as LDS and scalar loads, and so ends the wait.
-    slow = code.slow[loads]
-    blamed = slow | (np.bincount(entry, slow, len(waits)) == 0)[entry]
-    share = blamed * cycles[entry] / np.bincount(entry, blamed, len(waits))[entry]
-    return waits[entry] * code.size + loads, share
