@@ -50,7 +50,7 @@ def test_arguments_that_look_like_events(tmp_path, monkeypatch):
     inner = [{"ph": "X", "cat": "kernel", "name": "no", "ts": 1, "dur": 1}] * 9
     name = 'a"},{"ph":"X"}\\ é'
     path = written(tmp_path / "t.json", *(operator(name, n, 1, own=inner) for n in range(20)))
-    monkeypatch.setattr(events, "PIECE_BYTES", 700)
+    monkeypatch.setattr(events, "PIECE_BYTES", 450)
     profile = rp.scan(path)
     assert profile.operators.collect()["operator"].to_list() == [name] * 20
     assert codes(profile) == {"no_gpu_work"}

@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
@@ -76,7 +77,7 @@ def as_json(raw: bytes) -> str | None:
 class Events:
     """The `rows` of `values`, in which a text is the row of `extents` that finds it in `raw`."""
 
-    raw: bytes
+    raw: memoryview
     extents: NDArray[np.int64]
     values: NDArray[np.int64]
     rows: NDArray[np.int64]
@@ -84,7 +85,7 @@ class Events:
     @classmethod
     def none(cls) -> "Events":
         extents, values = np.zeros((1, 3), np.int64), np.zeros((0, len(_COLUMNS)), np.int64)
-        return cls(b"", extents, values, np.arange(0))
+        return cls(memoryview(b""), extents, values, np.arange(0))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -106,7 +107,7 @@ class Events:
         used = np.zeros(len(self.extents), np.bool_)
         used[places] = used[0] = True
         extents = self.extents[used][1:, 1:].tolist()
-        converted = [None, *(convert(self.raw[start:stop]) for start, stop in extents)]
+        converted = [None, *(convert(bytes(self.raw[start:stop])) for start, stop in extents)]
         return converted, (used.cumsum() - 1)[places]
 
     def column(
@@ -133,23 +134,24 @@ class _Piece:
 
 
 def scanned(file: SourceFile, start: int, make: Callable[[Events], Any]) -> Iterator[Any]:
-    """What `make` makes of each batch of events from byte `start` on, and any `Diagnostic`."""
+    """What `make` makes of each batch of events from byte `start` on, and any `Diagnostic`.
+
+    The memory of the events is used again once `make` has returned.
+    """
     size = file.local().stat().st_size
     cuts = (_next_event(file, at) for at in range(start + PIECE_BYTES, size, PIECE_BYTES))
-    scan = partial(_scan, file, make, _keys())
+    scan = partial(_Scanner(file, size, _keys()).scan, make)
     reached, damaged, is_closed = start, 0, False
     for piece in read_ahead(scan, pairwise([start, *cuts, size])):
-        if piece.start - reached > MAX_RECORD_BYTES:
-            message = f"the event at byte {reached:,} is longer than {MAX_RECORD_BYTES:,} bytes"
-            yield Diagnostic("damaged_record", file.name, f"{message}, which is the limit")
-        elif piece.start != reached:
+        if piece.start != reached:
             piece = scan((reached, piece.stop))
         yield from piece.made
         reached, damaged = piece.reached, damaged + piece.damaged
         if is_closed := piece.is_closed:
             break
     if damaged:
-        yield Diagnostic("damaged_record", file.name, "an event is not valid JSON", damaged)
+        message = f"an event is not valid JSON, or is longer than {MAX_RECORD_BYTES:,} bytes"
+        yield Diagnostic("damaged_record", file.name, message, damaged)
     if file.damage or not is_closed:
         message = f"the JSON is truncated: it stops unfinished after {size:,} bytes"
         yield Diagnostic("cut_file", file.name, file.damage or message)
@@ -160,26 +162,43 @@ def _next_event(file: SourceFile, at: int) -> int:
     return at + (found.end() if found else 0)
 
 
-def _scan(
-    file: SourceFile, make: Callable[[Events], Any], keys: NDArray[np.int64], span: tuple[int, int]
-) -> _Piece:
-    piece, raw, at = _Piece(*span), read(file, *span), 0
-    text = np.frombuffer(raw, np.uint8)
-    while True:
-        values = np.empty((_MOST_EVENTS, len(_COLUMNS)), np.int64)
-        slots, extents = np.zeros(2 * _MOST_TEXTS, np.int64), np.empty((_MOST_TEXTS, 3), np.int64)
-        count, at, state = scanner.scan_events(text, at, keys, values, slots, extents)
-        if count:
-            events = Events(raw, extents[: extents[0, 0] + 1], values, np.arange(count))
-            piece.made.append(make(events))
-        piece.is_closed = state == scanner.CLOSED
-        # An event with a stray quote or bracket seems to run on over those after it.
-        runs_on = state == scanner.MORE and b'"ph"' in raw[raw.find(b'"ph"', at) + 4 or len(raw) :]
-        following = _BETWEEN_EVENTS.search(raw, at) if state == scanner.DAMAGED or runs_on else None
-        if following:
-            at, piece.damaged = following.end(), piece.damaged + 1
-        elif state != scanner.FULL:
-            is_damaged = state == scanner.DAMAGED
+class _Scanner(threading.local):
+    """Each thread keeps its arrays, since fresh pages cost more than the scan that fills them."""
+
+    def __init__(self, file: SourceFile, size: int, keys: NDArray[np.int64]) -> None:
+        self._file, self._size, self._keys = file, size, keys
+        self._text = np.empty(PIECE_BYTES + _LOOK_BYTES, np.uint8)
+        self._values = np.empty((_MOST_EVENTS, len(_COLUMNS)), np.int64)
+        self._slots = np.empty(2 * _MOST_TEXTS, np.int64)
+        self._extents = np.empty((_MOST_TEXTS, 3), np.int64)
+
+    def _read(self, start: int, stop: int) -> NDArray[np.uint8]:
+        if stop - start > len(self._text):
+            self._text = np.empty(stop - start, np.uint8)
+        with self._file.local().open("rb") as stream:
+            stream.seek(start)
+            return self._text[: stream.readinto(self._text[: stop - start].data)]
+
+    def scan(self, make: Callable[[Events], Any], span: tuple[int, int]) -> _Piece:
+        piece, text, at = _Piece(*span), self._read(*span), 0
+        values, extents = self._values, self._extents
+        while True:
+            self._slots.fill(0)
+            count, at, state = scanner.scan_events(
+                text, at, self._keys, values, self._slots, extents
+            )
+            if count:
+                events = Events(text.data, extents[: extents[0, 0] + 1], values, np.arange(count))
+                piece.made.append(make(events))
+            if state == scanner.FULL:
+                continue
+            # An event with a stray quote or bracket seems to run on over those after it.
+            runs_on = state == scanner.MORE and len(text) - at > MAX_RECORD_BYTES
+            is_damaged = state == scanner.DAMAGED or runs_on
+            may_be = is_damaged or (state == scanner.MORE and piece.stop == self._size)
+            if may_be and (following := _BETWEEN_EVENTS.search(text.data, at)):
+                at, piece.damaged = following.end(), piece.damaged + 1
+                continue
             piece.reached = piece.stop if is_damaged else piece.start + at
-            piece.damaged += is_damaged
+            piece.damaged, piece.is_closed = piece.damaged + is_damaged, state == scanner.CLOSED
             return piece
