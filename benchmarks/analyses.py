@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 import rocprof_pipeline as rp
-from benchmarks.harness import Row, at_most, in_turn, python
+from benchmarks.harness import Row, at_most, faster, in_turn, python, release_python
 
 DISPATCHES = 1_000_000
 MOST_SCANS = 5
@@ -27,6 +27,16 @@ ANALYSES: dict[str, tuple[Sequence[str], str | None]] = {
     "launches": (["dispatches", "api_calls"], "duration_ns"),
     "range_stats": (["dispatches", "api_calls", "ranges"], "exclusive_kernel_ns"),
 }
+_SIMULATE = """
+import sys, rocprof_pipeline as rp
+counters = ["VALUBusy", "MfmaUtil", "L2CacheHit"]
+rp.simulate(dispatches=int(sys.argv[2]), counters=counters).write(sys.argv[1])
+"""
+_TIME_BOTTLENECKS = """
+import gc, sys, timeit, rocprof_pipeline as rp
+analyse = lambda: rp.scan(sys.argv[1]).bottlenecks().collect()
+print(min(timeit.repeat(analyse, gc.enable, number=1, repeat=3)))
+"""
 
 
 def run(scale: float, folder: Path) -> Iterable[Row]:
@@ -42,7 +52,7 @@ def run(scale: float, folder: Path) -> Iterable[Row]:
     row, result = _beside_scan("diff", dispatches, lake, twice, lambda run: run.diff(rp.scan(lake)))
     assert set(result["verdict"]) == {"same"}
     yield row
-    yield _bottlenecks(dispatches, folder / "counted")
+    yield from _bottlenecks(dispatches, folder / "counted")
     yield from memory_rows(int(LONG_EVENTS * scale), folder)
 
 
@@ -64,12 +74,16 @@ def _beside_scan(
     return at_most(work, ours, "polars scan of its tables", theirs, MOST_SCANS), result
 
 
-def _bottlenecks(dispatches: int, lake: Path) -> Row:
-    rp.simulate(dispatches=dispatches, counters=["VALUBusy", "MfmaUtil", "L2CacheHit"]).write(lake)
-    tables = ["dispatches", "samples"]
-    row, result = _beside_scan("bottlenecks", dispatches, lake, tables, rp.Profile.bottlenecks)
+def _bottlenecks(dispatches: int, folder: Path) -> Iterable[Row]:
+    lakes = {python: folder / "ours", release_python: folder / "released"}
+    for run, lake in lakes.items():
+        run(_SIMULATE, lake, dispatches)
+    tables, analyse = ["dispatches", "samples"], rp.Profile.bottlenecks
+    row, result = _beside_scan("bottlenecks", dispatches, lakes[python], tables, analyse)
     assert {"matrix", "vector ALU", "L2"} <= set(result["verdict"])
-    return row
+    yield row
+    ours, theirs = (float(run(_TIME_BOTTLENECKS, lake).output) for run, lake in lakes.items())
+    yield faster("The same", ours, "the release", theirs, 3, 10)
 
 
 def memory_rows(events: int, folder: Path) -> Iterable[Row]:

@@ -1,5 +1,6 @@
 """What the benchmarks share: a row of the table, and ways to time a call or a command."""
 
+import compileall
 import gc
 import os
 import subprocess
@@ -7,12 +8,14 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from timeit import timeit
 from typing import Any
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
+RELEASE = "09e1981"
 COMMAND = str(Path(sys.executable).with_name("rocprof-pipeline"))
 
 # 13 counters and 1,296 samples a dispatch on an MI300X.
@@ -110,6 +113,24 @@ def command(*arguments: object, repeats: int = 1, **environment: str) -> Finishe
 
 def python(program: str, *arguments: object, repeats: int = 1, **environment: str) -> Finished:
     return process([sys.executable, "-c", program, *arguments], repeats, **environment)
+
+
+@cache
+def _release() -> tempfile.TemporaryDirectory[str]:
+    """The package as it was last released, out of git's history."""
+    folder = tempfile.TemporaryDirectory()
+    archive = subprocess.check_output(["git", "archive", RELEASE, "rocprof_pipeline"], cwd=ROOT)
+    subprocess.run(["tar", "-xC", folder.name], input=archive, check=True)
+    compileall.compile_dir(folder.name, quiet=1)
+    return folder
+
+
+def release_python(program: str, *arguments: object) -> Finished:
+    return python(program, *arguments, PYTHONPATH=_release().name)
+
+
+def release_command(*arguments: object, **environment: str) -> Finished:
+    return command(*arguments, PYTHONPATH=_release().name, **environment)
 
 
 def metric_flags(metrics: Sequence[str] = TEN_METRICS) -> list[str]:

@@ -90,7 +90,7 @@ def in_order(samples: pa.Table) -> Iterator[Row]:
         [*calls, lambda: over_rows(add_up, len(samples))], 15
     )
     work = f"Ten metrics from {len(samples) / 1e6:.0f} million samples in memory"
-    yield faster(work, time, name, theirs, 4, 8)
+    yield faster(work, time, name, theirs, 6, 10)
     yield at_most("The same", time, "`numpy.sum` of the three columns", summing, 1.5, 1)
     bound = f"{seconds(reading)}, that sum on all cores"
     yield Row("The same", seconds(time), bound, f"{time / reading:.2f}x its time")
@@ -99,7 +99,7 @@ def in_order(samples: pa.Table) -> Iterator[Row]:
 
 
 def new_formula() -> Row:
-    profile = rp.from_samples(random_samples(1000), agent=AGENT, counters=COUNTERS)
+    profile = rp.from_samples(random_samples(8000), agent=AGENT, counters=COUNTERS)
     factors = count(2)
 
     def evaluate(factor: int) -> pl.DataFrame:
@@ -112,5 +112,5 @@ def new_formula() -> Row:
     new, again = in_turn([lambda: evaluate(next(factors)), lambda: evaluate(1)], 50)
     assert len(run_steps.signatures) == compiled, "a formula was compiled"
     return at_most(
-        "A formula not seen before, on 1,000 dispatches", new, "the same again", again, 2
+        "A formula not seen before, on 8,000 dispatches", new, "the same again", again, 2
     )

@@ -25,6 +25,7 @@ from benchmarks.harness import (
     metric_flags,
     python,
     quickest,
+    release_command,
     seconds,
 )
 
@@ -79,10 +80,12 @@ def _against_duckdb(folder: Path, dispatches: int) -> Iterator[Row]:
     yield faster(work, ours.seconds, baseline, theirs.seconds, 2, 5)
     # The ten need only each list's stored sum or maximum. These make it decode every value.
     squares = [f"{name}2=reduce({name}*{name},sum)" for name in totals]
-    ours = command("metrics", lake, *metric_flags(squares), "--format", "csv", repeats=3)
-    figures = seconds(ours.seconds), f"{seconds(theirs.seconds)}, {baseline}"
-    ratio = f"{theirs.seconds / ours.seconds:.1f}x as fast"
-    yield Row("The same lake, with formulas that need every instance", *figures, ratio)
+    arguments = "metrics", lake, *metric_flags(squares), "--format", "csv"
+    ours, theirs = quickest(
+        [partial(command, *arguments), partial(python, _SUM_IN_DUCKDB, long)], 5
+    )
+    work = "The same lake, with formulas that need every instance"
+    yield faster(work, ours.seconds, baseline, theirs.seconds, 2, 4)
 
 
 def _batches(folder: Path, captures: int) -> Iterator[Row]:
@@ -100,6 +103,8 @@ def _batches(folder: Path, captures: int) -> Iterator[Row]:
     two = batch(archive, large, 2, "converted")
     work = f"A batch of {captures:,} small captures, on two workers"
     yield faster(work, two, "one worker", one, 1.6, 2)
+    released = release_command("batch", archive, "-o", folder / "released", "--workers", 2)
+    yield faster("The same", two, "the release", released.seconds, 3, 6)
     again = batch(archive, large, 2, "skipped")
     yield at_most("The same batch again", again, "its first run", two, 0.05)
     batch(archive / "day0", small, 2, "converted")

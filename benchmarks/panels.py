@@ -9,7 +9,16 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks.harness import SHARED, Row, at_most, command, python, quickest
+from benchmarks.harness import (
+    SHARED,
+    Row,
+    at_most,
+    command,
+    python,
+    quickest,
+    release_command,
+    seconds,
+)
 
 COMPUTE = SHARED / "compute"
 DISPATCHES = 10_000
@@ -44,13 +53,15 @@ def run(scale: float, folder: Path) -> Iterator[Row]:
     dispatches, workload = max(3, round(DISPATCHES * scale)), folder / "workload"
     make_workload(workload, dispatches)
     options = "--folder", COMPUTE / "analysis_configs", "--format", "csv"
-    ours, theirs = quickest(
+    ours, released, theirs = quickest(
         [
             lambda: command("panels", workload, *options),
+            lambda: release_command("panels", workload, *options),
             lambda: python(READ_TABLE, workload / "pmc_perf.csv"),
         ],
         6,
     )
     check(ours.output, workload / "pmc_perf.csv")
     work = f"All panels of a workload of {dispatches:,} dispatches"
-    yield at_most(work, ours.seconds, "polars reads its pmc_perf.csv", theirs.seconds, 3, 1.5)
+    yield at_most(work, ours.seconds, "polars reads its pmc_perf.csv", theirs.seconds, 1.7, 1.2)
+    yield Row("The same", seconds(ours.seconds), f"{seconds(released.seconds)}, the release")
