@@ -36,7 +36,8 @@ def _root(
     """AMD GPU profiles as dataframes."""
 
 
-def build() -> typer.Typer:
+def build(wanted: str | None = None) -> typer.Typer:
+    """With just the `wanted` command if there is one of that name, which starts sooner."""
     app = typer.Typer(
         callback=_root,
         no_args_is_help=True,
@@ -45,10 +46,11 @@ def build() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for found in pkgutil.iter_modules(commands.__path__):
-        module = importlib.import_module(f"{commands.__name__}.{found.name}")
+    names = [found.name for found in pkgutil.iter_modules(commands.__path__)]
+    for name in [wanted] if wanted in names else names:
+        module = importlib.import_module(f"{commands.__name__}.{name}")
         settings, summary = getattr(module, "SETTINGS", None), module.run.__doc__.partition("\n")[0]
-        app.command(found.name, context_settings=settings, short_help=summary)(module.run)
+        app.command(name, context_settings=settings, short_help=summary)(module.run)
     return app
 
 
@@ -62,7 +64,8 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.showwarning = _show_warning
         warnings.simplefilter("always", ProfilerWarning)
         try:
-            build()(arguments, prog_name="rocprof-pipeline")
+            first = next(iter(sys.argv[1:] if arguments is None else arguments), None)
+            build(first)(arguments, prog_name="rocprof-pipeline")
         except ProfilerError as error:
             say(f"error: {error}")
             sys.exit(FAILED)

@@ -1,4 +1,7 @@
-"""The class that users hold. Each method hands its selection to a function of a lower layer."""
+"""The class that users hold. Each method hands its selection to a function of a lower layer.
+
+Each imports that function itself, so that no query waits for the modules of the others.
+"""
 
 import os
 import pickle
@@ -9,8 +12,6 @@ from typing import TYPE_CHECKING, Literal
 
 import polars as pl
 
-from rocprof_pipeline.analysis import bottlenecks, busy, diff, launches, ranges, statistics
-from rocprof_pipeline.analysis.bottlenecks import Peaks
 from rocprof_pipeline.kernels.threads import refuse_fork
 from rocprof_pipeline.query.selection import By, Selection
 from rocprof_pipeline.tables.declarations import TABLES, Table
@@ -18,6 +19,7 @@ from rocprof_pipeline.tables.errors import ProfilerError
 
 if TYPE_CHECKING:
     from rocprof_pipeline.analysis.advice.rule import Rule
+    from rocprof_pipeline.analysis.bottlenecks import Peaks
     from rocprof_pipeline.analysis.operators.models import Models
     from rocprof_pipeline.report.plots import Plots
 
@@ -161,6 +163,8 @@ class Profile:
         >>> rp.simulate(dispatches=50).kernel_stats().collect()["calls"].to_list()
         [10, 10, 10, 10, 10]
         """
+        from rocprof_pipeline.analysis import statistics
+
         return statistics.kernel_stats(self._selection, by)
 
     def api_stats(self, *, by: By = ("domain", "function")) -> pl.LazyFrame:
@@ -170,6 +174,8 @@ class Profile:
         >>> "hipLaunchKernel" in rp.simulate().api_stats().collect()["function"]
         True
         """
+        from rocprof_pipeline.analysis import statistics
+
         return statistics.api_stats(self._selection, by)
 
     def copy_stats(self, *, by: By = "direction") -> pl.LazyFrame:
@@ -179,6 +185,8 @@ class Profile:
         >>> rp.simulate().copy_stats().collect()["direction"].to_list()
         ['HOST_TO_DEVICE']
         """
+        from rocprof_pipeline.analysis import statistics
+
         return statistics.copy_stats(self._selection, by)
 
     def range_stats(self) -> pl.LazyFrame:
@@ -191,10 +199,12 @@ class Profile:
         >>> "step/forward" in rp.simulate().range_stats().collect()["path"]
         True
         """
+        from rocprof_pipeline.analysis import ranges
+
         return ranges.range_stats(self._selection)
 
     def operator_stats(
-        self, *, by: By = "operator", models: "Models" = None, peaks: Peaks = None
+        self, *, by: By = "operator", models: "Models" = None, peaks: "Peaks" = None
     ) -> pl.LazyFrame:
         """Kernel time, FLOPs and rates of each operator, the greatest time first.
 
@@ -249,6 +259,8 @@ class Profile:
         >>> gpu["busy_ns"] + gpu["idle_ns"] == gpu["span_ns"]
         True
         """
+        from rocprof_pipeline.analysis import busy
+
         return busy.busy_time(self._selection)
 
     def idle_gaps(self) -> pl.LazyFrame:
@@ -276,6 +288,8 @@ class Profile:
         >>> rp.simulate().launches().collect()["delay_ns"].min() >= 0
         True
         """
+        from rocprof_pipeline.analysis import launches
+
         return launches.launches(self._selection)
 
     def rank_stats(self) -> pl.LazyFrame:
@@ -286,9 +300,11 @@ class Profile:
         >>> rp.simulate().rank_stats().collect().select("kernels", "straggler").rows()
         [(100, False)]
         """
+        from rocprof_pipeline.analysis import busy
+
         return busy.rank_stats(self._selection)
 
-    def peaks(self, *, peaks: Peaks = None) -> pl.LazyFrame:
+    def peaks(self, *, peaks: "Peaks" = None) -> pl.LazyFrame:
         """The peaks of each GPU that ran a kernel, each with its source.
 
         AMD's published figures yield to the sound ones of a `roofline.csv`, and both to `peaks`.
@@ -297,9 +313,11 @@ class Profile:
         >>> rp.simulate().peaks().filter(peak="beyond_l2").collect()["value"].item()
         5300.0
         """
+        from rocprof_pipeline.analysis import bottlenecks
+
         return bottlenecks.peaks(self._selection, peaks)
 
-    def bottlenecks(self, *, by: By = "kernel_name", peaks: Peaks = None) -> pl.LazyFrame:
+    def bottlenecks(self, *, by: By = "kernel_name", peaks: "Peaks" = None) -> pl.LazyFrame:
         """For each kernel: its rates, hit rates, imbalance and occupancy, and what limits it.
 
         `verdict` is a unit, "latency", "too little work" or "undetermined". `evidence` says why,
@@ -311,9 +329,11 @@ class Profile:
         >>> found.collect()["verdict"].item()
         'matrix'
         """
+        from rocprof_pipeline.analysis import bottlenecks
+
         return bottlenecks.bottlenecks(self._selection, by, peaks)
 
-    def advice(self, *, rules: "Sequence[Rule]" = (), peaks: Peaks = None) -> pl.LazyFrame:
+    def advice(self, *, rules: "Sequence[Rule]" = (), peaks: "Peaks" = None) -> pl.LazyFrame:
         """What to change: a row for each finding, the greatest `saving_ns` first.
 
         A saving is a ceiling over the whole run, and savings overlap, so do not add them.
@@ -348,6 +368,8 @@ class Profile:
         >>> changes.filter(verdict="slower").collect()["short_name"].to_list()
         ['gemm_fp16']
         """
+        from rocprof_pipeline.analysis import diff
+
         return diff.diff(self._selection, _selection_of(after), names, formulas, by)
 
     def causes(self, after: "Profile", /, *, by: By = "kernel_name") -> pl.LazyFrame:
@@ -360,6 +382,8 @@ class Profile:
         >>> rp.simulate().causes(rp.simulate()).collect().columns[:5]
         ['kernel_name', 'cause', 'before', 'after', 'unit']
         """
+        from rocprof_pipeline.analysis import diff
+
         return diff.causes(self._selection, _selection_of(after), by)
 
     def instructions(self) -> pl.LazyFrame:
@@ -487,7 +511,7 @@ class Profile:
         self,
         path: str | os.PathLike[str],
         *,
-        peaks: Peaks = None,
+        peaks: "Peaks" = None,
         source_folder: str | os.PathLike[str] | None = None,
     ) -> None:
         """Write the findings, a page for each kernel and a timeline as one HTML file that needs no

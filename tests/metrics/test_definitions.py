@@ -5,7 +5,8 @@ import pytest
 import yaml
 from hypothesis import given, settings
 
-from rocprof_pipeline.metrics.definitions import builtin, installed, load, parse_definitions
+from rocprof_pipeline.metrics.definition_files import parse_definitions
+from rocprof_pipeline.metrics.definitions import builtin, installed, load
 from rocprof_pipeline.tables.errors import ProfilerError, ProfilerWarning, SourceError
 from tests.metrics.damage import damaged
 
