@@ -100,10 +100,11 @@ def _leftovers(catalog: LakeCatalog) -> Iterator[tuple[str, str, str]]:
         if name.endswith(suffix)
     ]
     manifests = catalog.manifests(catalog.rows)
+    tables = [name for name in folder.names("") if name in STORED]
     listed = {name for manifest in manifests for name in files_of(manifest)}
     kept = (its for its in manifests if not (its.packed or its.samples_dropped))
     listed |= {name for manifest in kept for name in empty_files(manifest)}
-    for name in (name for table in STORED for name in folder.files(table) if name not in listed):
+    for name in (name for table in tables for name in folder.files(table) if name not in listed):
         table, capture_id, *_ = name.split("/")
         if not (capture_id in catalog.damaged or catalog.find(capture_id)):
             found.append((capture_id, f"{table}/{capture_id}", "it has no manifest"))

@@ -111,7 +111,8 @@ def _sweep(lake: Lake) -> None:
     """Delete what an earlier run had packed, and was stopped before deleting."""
     folder = lake.folder
     with folder.naming():
-        present = {name for names in folder.each(folder.files, STORED) for name in names}
+        tables = STORED.keys() & folder.names("")
+        present = {name for names in folder.each(folder.files, tables) for name in names}
         catalog = LakeCatalog.read(lake)
         owners = filter(None, map(catalog.find, {name.split("/")[1] for name in present}))
         spent = (name for owner in owners if not owner.superseded for name in spent_files(owner))

@@ -1,5 +1,6 @@
 """Whatever befalls a batch, one more gives the lake of a clean run."""
 
+import glob
 import os
 import shutil
 import signal
@@ -60,7 +61,7 @@ def started(archive, lake, *options):
 
 
 def wait_for(lake, files, count, running):
-    while len(list(lake.glob(files))) < count:
+    while len(glob.glob(files, root_dir=lake)) < count:  # Path.glob fails if a folder goes.
         assert running(), "the batch ended too soon"
         time.sleep(0.002)
 
