@@ -77,7 +77,7 @@ def _facts(selection: Selection, keys: Sequence[str]) -> dict[Key, Any]:
 
 
 def _read_kept(catalog: LakeCatalog) -> pl.DataFrame:
-    return read_derived(catalog.lake.folder, f"{CATALOG}/facts.parquet", _KEPT)[0]
+    return read_derived(catalog.lake.folder, f"{CATALOG}/facts.parquet", _KEPT).rows
 
 
 def keep_facts(catalog: LakeCatalog, capture_ids: Iterable[str]) -> None:

@@ -20,7 +20,7 @@ from rocprof_pipeline.tables.status import Status
 
 AMOUNTS = ("calls", "measured", "total_ns")
 # The columns that summaries are stored by, each for captures that have rows in that table.
-GROUPINGS = {"kernel_name": "dispatches", "range_path": "ranges"}
+GROUPINGS = {"kernel_name": "dispatches", "range_path": "ranges", "operator": "operators"}
 
 
 def groupings(scope: Scope) -> list[str]:

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 import pyarrow as pa
@@ -20,7 +20,7 @@ from rocprof_pipeline.readers.locations import MANIFESTS
 from rocprof_pipeline.store.folders import Folder
 from rocprof_pipeline.store.lake import CHANGES, Lake, is_id, version_mark
 from rocprof_pipeline.store.manifests import FORMAT_VERSION, LaterFormat, Manifest
-from rocprof_pipeline.store.parquet import open_reader
+from rocprof_pipeline.store.parquet import as_series, open_reader
 from rocprof_pipeline.store.schemas import Part, own_file
 from rocprof_pipeline.tables.errors import SourceError
 from rocprof_pipeline.tables.frames import frame_schema
@@ -29,13 +29,14 @@ CATALOG = "_catalog"
 # Of `captures`, what a history shows and is filtered by.
 DESCRIBED = ("run_time", "run_time_source", "date", "tags", "architectures", "simulated", "partial")
 _MANIFESTS = f"{CATALOG}/manifests.parquet"
+_CONTENT = "manifest"
+_LONG = {"name", "short_name"}  # A kernel's name can be kilobytes, and comes in every run.
 _MOST_LOOKS = 3
 _FORMULA = pl.Struct(dict.fromkeys(("metric", "asked", "formula_id"), pl.String()))
 _SCHEMA = pl.Schema(
     {
         "capture_id": pl.String(),
         "stamp": pl.String(),
-        "manifest": pl.Binary(),
         "digest": pl.Int64(),  # Of the manifest's bytes.
         "is_open": pl.Boolean(),  # Sealed or damaged: it can go without a note, so it is read anew.
         "supersedes": pl.List(pl.String),
@@ -62,9 +63,10 @@ class LakeCatalog:
     damaged: dict[str, SourceError]
     behind: int
     follows_notes: bool
-    _version: str | None
     _notes: Mapping[str, bool]
+    _saved: "Derived"
     _parsed: dict[str, Manifest] = field(default_factory=dict)
+    _renewed: dict[str, bytes] = field(default_factory=dict)
 
     @classmethod
     def read(cls, lake: Lake, *, audit: bool = False, rebuild: bool = False) -> "LakeCatalog":
@@ -83,8 +85,8 @@ class LakeCatalog:
         with folder.naming():
             # A note is deleted only once the catalog has its change, so the notes come first.
             notes = folder.files(CHANGES) if folder.notes_changes else {}
-            saved, facts, version = read_derived(folder, _MANIFESTS, _SCHEMA)
-            follows_notes = facts.get("notes_at") == folder.address
+            file = read_derived(folder, _MANIFESTS, _SCHEMA)
+            saved, follows_notes = file.rows, file.facts.get("notes_at") == folder.address
             stale = set(saved.filter("is_open")["capture_id"])
             if audit or rebuild or not follows_notes:
                 stamps, known = _stamps(folder), dict(saved["capture_id", "stamp"].iter_rows())
@@ -94,7 +96,7 @@ class LakeCatalog:
             else:
                 stamps, expected = {}, set(filter(is_id, (_noted(name)[0] for name in notes)))
                 stale |= expected
-        catalog = cls(lake, saved, {}, 0, follows_notes, version, notes)
+        catalog = cls(lake, saved, {}, 0, follows_notes, notes, file)
         catalog._renew(stale, stamps)
         # Or its successor was seen, and it was taken for still there.
         replaced = {old for manifest in catalog._parsed.values() for old in manifest.replaced}
@@ -111,6 +113,7 @@ class LakeCatalog:
             self._parsed.pop(capture_id, None)
             if stored:
                 content, version = stored
+                self._renewed[capture_id] = content
                 stamp = version if self.lake.folder.notes_changes else stamps.get(capture_id)
                 rows.append({"capture_id": capture_id, "stamp": stamp})
                 rows[-1] |= self._row(capture_id, content)
@@ -130,7 +133,6 @@ class LakeCatalog:
             return {"is_open": True, "supersedes": []}
         run, processes = manifest.run, own_file(manifest, Part("processes"))
         return {
-            "manifest": content,
             "digest": xxh3_64_intdigest(content) >> 1,
             "is_open": bool(manifest.superseded),
             "supersedes": manifest.supersedes,
@@ -159,17 +161,28 @@ class LakeCatalog:
         return self.rows if is_live.all() else self.rows.filter(is_live)
 
     @cached_property
-    def _numbers(self) -> dict[str, int]:
-        return {its: number for number, its in enumerate(self.rows["capture_id"].to_list())}
+    def _ids(self) -> set[str]:
+        return set(self.rows["capture_id"].to_list()) - self.damaged.keys()
+
+    @cached_property
+    def _contents(self) -> dict[str, bytes]:
+        """They are most of the file, and a history needs none of them."""
+        with suppress(OSError, KeyError, pa.ArrowException):
+            if self._saved.reader:
+                column = self._saved.reader.read([_CONTENT])[_CONTENT].to_pylist()
+                return dict(zip(self._saved.rows["capture_id"].to_list(), column, strict=True))
+        return {}
+
+    def _content(self, capture_id: str) -> bytes | None:
+        known = self._renewed.get(capture_id) or self._contents.get(capture_id)
+        return known or (self.lake.read(capture_id) or [None])[0]
 
     def find(self, capture_id: str) -> Manifest | None:
         """Of a sealed capture too. None if there is no manifest, or a damaged one."""
-        if capture_id not in self._parsed:
-            number = self._numbers.get(capture_id)
-            if number is None or capture_id in self.damaged:
-                return None
-            self._parsed[capture_id] = self.lake.parse(capture_id, self.rows["manifest"][number])
-        return self._parsed[capture_id]
+        is_due = capture_id not in self._parsed and capture_id in self._ids
+        if is_due and (content := self._content(capture_id)):
+            self._parsed[capture_id] = self.lake.parse(capture_id, content)
+        return self._parsed.get(capture_id)
 
     def manifests(self, rows: pl.DataFrame | None = None) -> list[Manifest]:
         """Of some of the `rows`; by default of those that are live."""
@@ -197,7 +210,7 @@ class LakeCatalog:
 
     @property
     def is_saved(self) -> bool:
-        return self._version is not None
+        return self._saved.version is not None
 
     def keep_up(self) -> None:
         """Save it once that spares readers more than it costs."""
@@ -209,9 +222,15 @@ class LakeCatalog:
         folder = self.lake.folder
         follows_notes = folder.notes_changes and (follow_notes or self.follows_notes)
         with folder.naming():
-            if self.behind or follows_notes != self.follows_notes:
-                content = derived_file(self.rows, notes_at=folder.address * follows_notes)
-                if not folder.swap(_MANIFESTS, content, self._version):
+            is_sound = self.rows.is_empty() or self._contents
+            if self.behind or follows_notes != self.follows_notes or not is_sound:
+                contents = pl.Series(
+                    _CONTENT, [*map(self._content, self.rows["capture_id"])], pl.Binary
+                )
+                content = derived_file(
+                    self.rows.hstack([contents]), notes_at=folder.address * follows_notes
+                )
+                if not folder.swap(_MANIFESTS, content, self._saved.version):
                     return False
             stamps = dict(self.rows["capture_id", "stamp"].iter_rows()) if self._notes else {}
             # Until the manifest has left the version that a note names, the change may yet come.
@@ -245,19 +264,26 @@ def derived_file(frame: pl.DataFrame, **facts: str) -> bytes:
     return sink.getvalue().to_pybytes()
 
 
-def read_derived(
-    folder: Folder, name: str, schema: pl.Schema
-) -> tuple[pl.DataFrame, dict[str, str], str | None]:
-    """The rows, facts and version of a file that can be rebuilt. A damaged one is as if empty."""
+class Derived(NamedTuple):
+    """A file that can be rebuilt. `reader` has any further columns."""
+
+    rows: pl.DataFrame
+    facts: dict[str, str]
+    version: str | None
+    reader: Any = None
+
+
+def read_derived(folder: Folder, name: str, schema: pl.Schema) -> Derived:
+    """One that is damaged, or of another release, is as if empty."""
     version = None
     with folder.naming(name), suppress(FileNotFoundError):
         content, version = folder.read(name)
         with suppress(OSError, ValueError, pa.ArrowException):
-            reader = open_reader(pa.BufferReader(content))
+            reader = open_reader(pa.BufferReader(content), read_dictionary=[*_LONG & {*schema}])
             stated = (reader.schema_arrow.metadata or {}).items()
             facts = {key.decode(): value.decode() for key, value in stated}
-            table = reader.read()
-            frame = pl.DataFrame({name: pl.Series(table[name]) for name in table.column_names})
+            table = reader.read(schema.names())
+            frame = pl.DataFrame({name: as_series(table[name]) for name in table.column_names})
             if frame.schema == schema and facts.get("format_version") == str(FORMAT_VERSION):
-                return frame, facts, version
-    return pl.DataFrame(schema=schema), {}, version
+                return Derived(frame, facts, version, reader)
+    return Derived(pl.DataFrame(schema=schema), {}, version)

@@ -148,13 +148,13 @@ def among(names: Sequence[str], columns: Sequence[str] | None) -> list[str]:
 def as_frame(stored: pa.Table, table: str, columns: Sequence[str] | None = None) -> pl.DataFrame:
     """A column that is newer than the file is null."""
     types, named = polars_schema(table), zip(stored.column_names, stored.columns, strict=True)
-    frame = pl.DataFrame({name: _series(column) for name, column in named if name in types})
+    frame = pl.DataFrame({name: as_series(column) for name, column in named if name in types})
     if not frame.width or any(column.dtype != types[column.name] for column in frame):
         raise pa.ArrowInvalid("its columns are not those of its table")
     return conform(frame, types, columns)
 
 
-def _series(column: pa.ChunkedArray) -> pl.Series:
+def as_series(column: pa.ChunkedArray) -> pl.Series:
     """Rows share the text of a dictionary, or long kernel names would be copied for each launch."""
     if not pa.types.is_dictionary(column.type):
         return pl.Series(column)

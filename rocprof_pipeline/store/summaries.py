@@ -50,7 +50,7 @@ def _read(
     schema = pl.Schema(
         {name: polars_schema(table)[name] for name in columns} | {"digest": pl.Int64()}
     )
-    gathered, _, _ = read_derived(lake.folder, f"{CATALOG}/{table}.parquet", schema)
+    gathered = read_derived(lake.folder, f"{CATALOG}/{table}.parquet", schema).rows
     kept = gathered.filter(pl.col("digest").is_in(rows["digest"].implode()))
     lacking = rows.filter(~pl.col("digest").is_in(kept["digest"].unique().implode()))
     if table == "metric_summaries":

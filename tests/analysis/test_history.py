@@ -106,6 +106,16 @@ def test_a_change_has_the_causes_that_diff_finds(tmp_path, capsys):
     assert expected[0] in run(capsys, "history", lake)[1]
 
 
+def test_operators_of_a_real_trace_are_summarised_with_the_time_that_it_states(shared, tmp_path):
+    source = rp.scan(shared / "frameworks/kineto/mi300x-hip6.4-qwen.json.gz")
+    source.write(tmp_path)
+    shutil.rmtree(tmp_path / "dispatches")
+    found = rp.scan(tmp_path).history(by="operator").collect()
+    expected = source.kernel_stats(by="operator").select("operator", "calls", "mean_ns").collect()
+    assert_frame_equal(in_order(found[expected.columns]), in_order(expected))
+    assert set(found["run_time_source"]) == {"capture"}
+
+
 def test_an_unknown_metric_or_column_is_refused(counted):
     with pytest.raises(rp.ProfilerError, match="VALUBusy"):
         rp.scan(counted).history("VALUBusi").collect()

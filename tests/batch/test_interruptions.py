@@ -61,7 +61,7 @@ def started(archive, lake, *options):
 
 
 def wait_for(lake, files, count, running):
-    while len(glob.glob(files, root_dir=lake)) < count:  # Path.glob fails if a folder goes.
+    while len(glob.glob(files, root_dir=lake)) < count:  # noqa: PTH207 (folders come and go)
         assert running(), "the batch ended too soon"
         time.sleep(0.002)
 
