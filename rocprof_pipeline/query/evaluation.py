@@ -109,19 +109,24 @@ def bind_to_all(formulas: tuple[Formula, ...], scope: Scope, agent_id: int) -> B
     )
 
 
-def require(formula: Formula, scopes: Sequence[Scope]) -> None:
-    """Raise if some input of `formula` was collected nowhere, or it is nowhere of any use."""
-    tried: list[tuple[Scope, Catalog, Value]] = []
+def is_computable(formula: Formula, scopes: Sequence[Scope]) -> bool:
+    return any(value.usable for _, _, value in _attempts(formula, scopes))
+
+
+def _attempts(formula: Formula, scopes: Sequence[Scope]) -> Iterator[tuple[Scope, Catalog, Value]]:
     for scope in scopes:
         counted = dict.fromkeys(each.agent_id for each in scope.capture.read_layouts())
         gpus = [agent_id for agent_id, agent in scope.read_agents().items() if agent.architecture]
         for agent_id in counted or gpus or [-1]:
             binding = bind_to_all((formula,), scope, agent_id)
-            if binding.values[formula].usable:
-                return
-            tried.append((scope, binding.catalog, binding.values[formula]))
-    if not tried:
+            yield scope, binding.catalog, binding.values[formula]
+
+
+def require(formula: Formula, scopes: Sequence[Scope]) -> None:
+    """Raise if some input of `formula` was collected nowhere, or it is nowhere of any use."""
+    if not scopes or is_computable(formula, scopes):
         return
+    tried = _attempts(formula, scopes)
     # The attempt that came closest says most about what is wrong.
     scope, catalog, value = min(tried, key=lambda attempt: _distance(*attempt[1:]))
     collected = sorted(

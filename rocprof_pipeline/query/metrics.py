@@ -20,11 +20,11 @@ from rocprof_pipeline.query.evaluation import (
     Formula,
     bind_to_all,
     formulas_of,
+    is_computable,
     of_divisions,
     of_spoilt,
     of_values,
     plan_of,
-    require,
 )
 from rocprof_pipeline.query.launches import Batch, Launches
 from rocprof_pipeline.query.lazy import Request, about, lazy_frame
@@ -65,10 +65,9 @@ def metrics(
 def can_compute(selection: Selection, metric: str) -> bool:
     """Whether the captures that are left after the filters have its inputs."""
     try:
-        require(formulas_of([metric], {})[0], list(selection.scopes()))
+        return is_computable(formulas_of([metric], {})[0], list(selection.scopes()))
     except ProfilerError:
         return False
-    return True
 
 
 def _asked(
