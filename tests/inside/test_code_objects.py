@@ -133,3 +133,18 @@ def test_the_occupancy_limit_doubles_only_the_profilers_registers(inside, tmp_pa
     ).write_csv(tmp_path / "out_kernel_trace.csv")
     found = rp.scan(tmp_path).bottlenecks().sort("kernel_name").collect()
     assert found["occupancy_limit_percent"].to_list() == [25, 100 * min(512 // total, 8) / 8]
+
+
+def test_a_trace_alone_takes_the_code_objects_beside_its_raw_file(copied, tmp_path):
+    run, lake = copied("mi300x-7.1-gemm"), tmp_path / "lake"
+    shutil.copyfile(code_object(tmp_path), run / "host/22_gfx942_code_object_id_2.out")
+    code = next(run.glob("*/code.json"))
+    document = json.loads(code.read_text())
+    document["code"][0][0] = "; copy"
+    code.write_text(json.dumps(document))
+    statuses = [set(rp.batch(run, lake, workers=1)["status"]) for _ in range(2)]
+    assert statuses == [{"converted", "skipped"}, {"skipped"}]
+    for source in (run, lake):
+        assert rp.scan(source).kernels.select("lds_bytes", "wave_size").collect().rows() == [
+            (1024, 64)
+        ]
