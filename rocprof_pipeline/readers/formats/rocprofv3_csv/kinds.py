@@ -106,9 +106,12 @@ COPIES = Kind(
 )
 ALLOCATIONS = Kind(
     "memory allocations",
-    (("Kind", "Allocation_Size"), ("Kind", "Alloc_Flags")),
+    (("Kind", "Operation", "Allocation_Size"), ("Kind", "Operation", "Alloc_Flags")),
     _columns(
-        "Allocation_Size Thread_Id Correlation_Id", "Kind Operation Agent_Id Address", "Kind", None
+        "Allocation_Size Thread_Id Correlation_Id",
+        "Kind Operation Agent_Id Address",
+        "Operation",
+        None,
     ),
 )
 AGENTS = Kind(
