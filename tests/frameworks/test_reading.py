@@ -31,6 +31,7 @@ LAYOUTS = {
     "reversed": lambda trace: json.dumps(dict(reversed(trace.items()))),
     "windows": lambda trace: "\ufeff" + json.dumps(trace, indent="\t").replace("\n", "\r\n"),
     "own keys": lambda trace: json.dumps({"a": [{"ph": "X"}], **trace, "z": [[1], {"b": "],"}]}),
+    "a float base": lambda trace: json.dumps({**trace, "baseTimeNanoseconds": 1.73563236e18}),
     "bad metadata": lambda trace: '{"note": not JSON, ' + json.dumps(trace)[1:],
 }
 
@@ -81,6 +82,19 @@ def test_a_cut_trace_gives_its_whole_events(tmp_path, packed):
     assert profile.dispatches.collect().height == 12
     assert profile.captures.collect()["partial"].item()
     assert codes(profile) == {"cut_file"}
+
+
+def test_a_trace_that_is_cut_after_its_events_says_so(tmp_path):
+    (tmp_path / "t.json").write_bytes(text_of(TOY)[:-10])
+    profile = rp.scan(tmp_path)
+    assert (profile.dispatches.collect().height, codes(profile)) == (14, {"cut_file"})
+
+
+def test_a_stray_bracket_does_not_end_the_events(tmp_path):
+    path = written(tmp_path / "t.json", launch(1, 10, 2), launch(2, 20, 2))
+    path.write_text(path.read_text().replace("}}, {", "}}] {", 1))
+    profile = rp.scan(path)
+    assert (profile.dispatches.collect().height, codes(profile)) == (1, {"damaged_record"})
 
 
 @pytest.mark.parametrize("name", ['a"b', 'a" "b', 'a"{['])

@@ -26,6 +26,7 @@ _MOST_EVENTS, _MOST_TEXTS = 1 << 16, 1 << 16
 _LOOK_BYTES = 1 << 16
 # Only a guess, since a text or an argument may hold the same. The scan before it bears it out.
 _BETWEEN_EVENTS = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args|ts|pid|dur|bp|id)")')
+_CLOSES = re.compile(rb'\]\s*(?:\}|,?\s*(?:"|\Z))')
 
 _OWN = {
     **dict.fromkeys(("ph", "cat", "name", "pid", "tid"), TEXT),
@@ -152,7 +153,8 @@ def scanned(file: SourceFile, start: int, make: Callable[[Events], Any]) -> Iter
     if damaged:
         message = f"an event is not valid JSON, or is longer than {MAX_RECORD_BYTES:,} bytes"
         yield Diagnostic("damaged_record", file.name, message, damaged)
-    if file.damage or not is_closed:
+    ending = read(file, max(0, size - _LOOK_BYTES), size).rstrip()
+    if file.damage or not (is_closed and ending.endswith((b"}", b"]"))):
         message = f"the JSON is truncated: it stops unfinished after {size:,} bytes"
         yield Diagnostic("cut_file", file.name, file.damage or message)
 
@@ -194,11 +196,12 @@ class _Scanner(threading.local):
                 continue
             # An event with a stray quote or bracket seems to run on over those after it.
             runs_on = state == scanner.MORE and len(text) - at > MAX_RECORD_BYTES
-            is_damaged = state == scanner.DAMAGED or runs_on
+            is_closed = state == scanner.CLOSED and bool(_CLOSES.match(text.data, at))
+            is_damaged = runs_on or not (is_closed or state == scanner.MORE)
             may_be = is_damaged or (state == scanner.MORE and piece.stop == self._size)
             if may_be and (following := _BETWEEN_EVENTS.search(text.data, at)):
                 at, piece.damaged = following.end(), piece.damaged + 1
                 continue
             piece.reached = piece.stop if is_damaged else piece.start + at
-            piece.damaged, piece.is_closed = piece.damaged + is_damaged, state == scanner.CLOSED
+            piece.damaged, piece.is_closed = piece.damaged + is_damaged, is_closed
             return piece

@@ -4,6 +4,7 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 from rocprof_pipeline.counters import gpus
@@ -38,6 +39,8 @@ class Header:
         value: Any = self.members
         for key in path:
             value = value.get(key) if isinstance(value, dict) else None
+        if isinstance(value, float):  # Some tools that write JSON again know only floats.
+            value = f"{Decimal(repr(value)):.0f}"
         return int(value) if re.fullmatch(r"[0-9]{1,19}", str(value)) else None
 
     @property

@@ -33,7 +33,7 @@ _KEPT = (*_ON_GPU, "api_calls", "ranges", "collectives")
 _MODULE = b"nn.Module: "
 _PLACES = {"H": "HOST", "D": "DEVICE", "P": "DEVICE", "A": "DEVICE"}
 _DIRECTION = re.compile(r"\b([HDPA])to([HDPA])\b")
-_DIGITS = re.compile(rb"-?[0-9]{1,18}")
+_DIGITS = re.compile(rb"(-?[0-9]{1,18})(?:\.0*)?")
 # Ranges have no IDs here, and must not share any with calls.
 _FIRST_RANGE_ID = 1 << 40
 _LARGEST_WORKGROUP = 1024
