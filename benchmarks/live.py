@@ -30,7 +30,8 @@ import polars as pl, rocprof_pipeline as rp
 rp.arm(counters=True)
 step = ctypes.CDLL(sys.argv[1]).standin_step
 step(b"init"), step(b"load"), step(b"reading " + sys.argv[3].encode())
-for dispatches in (1, int(sys.argv[2])):  # The first block loads numba, and gives the right sum.
+# The first block gives the right sum, and the second is large enough to load numba.
+for dispatches in (1, 2000, int(sys.argv[2])):
     launching = threading.Thread(target=step, args=[b"launch 1 1 64 %d" % dispatches])
     count = total = 0
     with rp.capture(sys.argv[4:]) as run:
@@ -89,7 +90,7 @@ def _streams(rocm: Rocm, dispatches: int, reading: int, label: str) -> Iterable[
 
 def _stream(rocm: Rocm, dispatches: int, reading: int) -> tuple[float, Finished]:
     finished = python(STREAM, rocm.sdk, dispatches, reading, *COUNTERS, **rocm.variables)
-    one, every = ([*map(float, line.split())] for line in finished.output.splitlines())
+    one, _, every = ([*map(float, line.split())] for line in finished.output.splitlines())
     seconds, count, total = every
     if (count, total) != (dispatches * SAMPLES_PER_DISPATCH, dispatches * one[2]):
         raise AssertionError(f"{count:,.0f} samples arrived, with a sum of {total}")
