@@ -57,6 +57,7 @@ class Timeline:
     is_plain: bool
     kernels: pl.DataFrame
     copies: pl.DataFrame
+    fills: pl.DataFrame
     calls: pl.DataFrame
 
     @cached_property
@@ -69,7 +70,8 @@ class Timeline:
 
     @cached_property
     def work_ns(self) -> int:
-        return int(self.kernels["duration_ns"].sum()) + int(self.copies["duration_ns"].sum())
+        work = self.kernels, self.copies, self.fills
+        return sum(int(events["duration_ns"].sum()) for events in work)
 
     @cached_property
     def running(self) -> Cover:
@@ -77,7 +79,7 @@ class Timeline:
 
     @cached_property
     def copying(self) -> Cover:
-        return Cover(self.copies)
+        return Cover(pl.concat(events.select(_INTERVAL) for events in (self.copies, self.fills)))
 
     @cached_property
     def gaps(self) -> pl.DataFrame:
@@ -155,18 +157,20 @@ def timelines(capture: Selection, is_plain: bool) -> list[Timeline]:
         fill=of_kind(pl.col("kernel_name").str.starts_with("__amd_rocclr_fill")),
     )
     copies, calls = recorded("memory_copies", "bytes", *ends), recorded("api_calls", "function")
+    fills = recorded("memory_fills", "agent_id")
     functions = calls["function"].unique().drop_nulls()
     own_functions = functions.filter(functions.str.contains(_RUNTIME_CALL))
     calls = calls.with_columns(pl.col("function").cast(pl.Enum(own_functions), strict=False))
     calls = calls.drop_nulls("function") if calls["function"].has_nulls() else calls
     if kernels["agent_id"].n_unique() == 1:
-        return [Timeline(capture, kernels["agent_id"][0], is_plain, kernels, copies, calls)]
+        return [Timeline(capture, kernels["agent_id"][0], is_plain, kernels, copies, fills, calls)]
     found = []
     for own in kernels.partition_by("agent_id"):
         agent_id, processes = own["agent_id"][0], own["process_key"].unique().implode()
         own_copies = copies.filter(pl.any_horizontal(pl.col(ends).eq_missing(agent_id)))
+        own_fills = fills.filter(pl.col("agent_id").eq_missing(agent_id))
         own_calls = calls.filter(pl.col("process_key").is_in(processes))
-        found.append(Timeline(capture, agent_id, is_plain, own, own_copies, own_calls))
+        found.append(Timeline(capture, agent_id, is_plain, own, own_copies, own_fills, own_calls))
     return found
 
 

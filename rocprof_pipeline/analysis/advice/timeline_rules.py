@@ -171,6 +171,7 @@ def pageable_copies(t: Timeline) -> Found:
 def small_copies(t: Timeline) -> Found:
     is_short = DURATION < 2 * SHORT_NS
     kernels = t.kernels.filter(pl.col("copy") | pl.col("fill"), is_short)
+    kernels = pl.concat([kernels, t.fills.filter(is_short).with_columns(fill=True)], how="diagonal")
     copies = t.copies.filter((pl.col("bytes") < _SMALL_BYTES).fill_null(is_short))
     count, fills = kernels.height + copies.height, int(kernels["fill"].sum())
     time = int(kernels["duration_ns"].sum()) + int(copies["duration_ns"].sum())
@@ -178,7 +179,9 @@ def small_copies(t: Timeline) -> Found:
         return None
     idle = 0
     if t.is_plain:
-        work = Cover(pl.concat(each.select("start_ns", "end_ns") for each in (t.kernels, t.copies)))
+        work = Cover(
+            pl.concat(each.select("start_ns", "end_ns") for each in (t.kernels, t.copies, t.fills))
+        )
         starts = pl.concat([kernels["start_ns"], copies["start_ns"]]).unique().to_numpy()
         ended = np.searchsorted(work.ends, starts, "right")
         is_after_gap = (ended > 0) & (np.searchsorted(work.starts, starts) == ended)
