@@ -31,8 +31,9 @@ from rocprof_pipeline.tables.errors import ProfilerError
 from rocprof_pipeline.tables.extras import optional
 
 MOST_ROWS, MOST_KERNEL_PAGES = 1000, 300
-# With the charts' library, the tables and the kernels' pages, a report stays under 5 MB.
-_TIMELINE_BYTES, _KERNEL_PAGES_BYTES = 2_300_000, 600_000
+MOST_BYTES, _KERNEL_PAGES_BYTES = 4_900_000, 600_000
+# For the charts' library and a comparison.
+_SHARED_BYTES = 1_300_000
 _DRAWN_KERNELS = 10
 _TOO_MANY = f"For findings and timelines, report on at most {MOST_CAPTURES_IN_DETAIL} captures."
 _CHART = "<figure data-chart="
@@ -101,18 +102,23 @@ def _of_capture(
         overview.findings(MOST_ROWS),
         kernel_table(capture, MOST_ROWS, overview),
     ]
-    yield from _tables(first, anchors, sharing / 2)
-    yield from annotated_kernels(capture, overview.labels, prefix, sharing, source_folder)
-    if timeline := packed_timeline(capture, overview.labels, _TIMELINE_BYTES // sharing):
+    opening, charts = _tables(first, anchors, sharing / 2), list(_charts(overview))
+    opening += annotated_kernels(capture, overview.labels, prefix, sharing, source_folder)
+    # Last, so that its diagnostics include those of the queries above.
+    rest = _tables([*_ranges(capture), *details(capture, MOST_ROWS)], anchors, sharing * 2)
+    taken = sum(len(part.encode()) for part in (*opening, *charts, *rest, *pages))
+    room = (MOST_BYTES - _SHARED_BYTES * bool(charts or sharing > 1)) // sharing - taken
+    yield from (*opening, *_timeline(overview, room), *charts, *rest, *pages)
+
+
+def _timeline(overview: Overview, room: int) -> Iterator[str]:
+    """It gets the room that the rest of the page leaves."""
+    if timeline := packed_timeline(overview.capture, overview.labels, room):
         # In an attribute, names need no escaping but that of the rest of the page.
         data = timeline.pop("data")
         about = escape(json.dumps(timeline))
         yield "<h3>Timeline</h3>"
         yield f'<div class="timeline" data-about="{about}" data-events="{data}"></div>'
-    yield from _charts(overview)
-    # Last, so that its diagnostics include those of the queries above.
-    yield from _tables([*_ranges(capture), *details(capture, MOST_ROWS)], anchors, sharing * 2)
-    yield from pages
 
 
 def _tables(

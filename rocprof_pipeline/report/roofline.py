@@ -1,5 +1,6 @@
 """The roofline chart: each kernel's FLOP rate against its intensity, under the GPU's peaks."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from rocprof_pipeline.analysis.verdicts import RATES
 from rocprof_pipeline.report.charts import GREY, WIDTH, alt, full_name, layered
 
 LEVEL_NAMES = {"lds": "LDS", "l1": "L1", "l2": "L2", "beyond_l2": "beyond L2"}
+_HEIGHT = 360
 _LEGEND = alt.Legend(title=None, labelLimit=320, orient="bottom", columns=3)
 
 
@@ -51,6 +53,7 @@ def roofline(kernels: pl.DataFrame, peaks: Mapping[str, float], level: str) -> "
     )
     y = alt.Y("y:Q", title="GFLOP/s", **_logarithmic(bottom / 2, top * 3, "~s"))
     roofs = alt.Chart(_roofs(ceilings, slopes, left, right, top)).encode(x, y)
+    slant = _HEIGHT / math.log(6 * top / bottom) / (WIDTH / math.log(right / left))
     names = roofs.encode(x="text_x:Q", y="text_y:Q", text="text:N")
     is_ceiling = alt.datum.y == alt.datum.y2
     dots = alt.Chart(points).encode(x, y)
@@ -58,7 +61,9 @@ def roofline(kernels: pl.DataFrame, peaks: Mapping[str, float], level: str) -> "
         roofs.mark_rule(color=GREY, strokeWidth=2).encode(x2="x2:Q", y2="y2:Q"),
         # The names of ceilings stand in the margin, since kernels crowd just below them.
         names.transform_filter(is_ceiling).mark_text(align="left", dx=6, color="#444"),
-        names.transform_filter(~is_ceiling).mark_text(align="right", dx=-5, dy=-5, color="#444"),
+        names.transform_filter(~is_ceiling).mark_text(
+            angle=360 - math.degrees(math.atan(slant)), dy=-7, fontSize=10, color="#444"
+        ),
         dots.mark_point(size=120, filled=True, opacity=1).encode(
             alt.Shape("level:N", sort=None, legend=_LEGEND if level == "all" else None),
             alt.Color("label:N", sort=None, legend=_LEGEND),
@@ -74,7 +79,7 @@ def roofline(kernels: pl.DataFrame, peaks: Mapping[str, float], level: str) -> "
         .encode(x, y)
         .mark_text(align="left", dx=9, dy=9, fontSize=10)
         .encode(text="limit:N"),
-    ).properties(width=WIDTH, height=360)
+    ).properties(width=WIDTH, height=_HEIGHT)
 
 
 def _logarithmic(low: float, high: float, format: str) -> dict[str, Any]:
@@ -109,7 +114,7 @@ def _roofs(
     for place, (level, slope) in enumerate(slopes.items(), 1):
         ridge = min(top / slope, right)
         # Slopes can lie close together, so each has its text at another height.
-        named = left * (ridge / left) ** (1 - place / (len(slopes) + 1))
+        named = left * (ridge / left) ** (0.15 + 0.7 * (place - 0.5) / len(slopes))
         ends = (left, left * slope, ridge, ridge * slope)
         lines.append((*ends, named, named * slope, f"{level}: {slope:,.0f} GB/s"))
     schema = dict.fromkeys(("x", "y", "x2", "y2", "text_x", "text_y"), pl.Float64)

@@ -1,7 +1,9 @@
 """Every kernel and copy of a capture, packed small enough for a page to zoom into."""
 
 import base64
+import json
 import zlib
+from html import escape
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from rocprof_pipeline.report.labels import Labels
 MOST_LANES, MOST_NAMES = 48, 4000
 # The bytes of each number. page.js reads them so.
 _PLANES = 7
-_TRIED_EVENTS = 50_000
+_TRIED_EVENTS, _LEAST_BYTES = 50_000, 1000
 
 
 def packed_timeline(capture: Selection, labels: Labels, most_bytes: int) -> dict[str, Any] | None:
@@ -24,6 +26,7 @@ def packed_timeline(capture: Selection, labels: Labels, most_bytes: int) -> dict
     if events.is_empty():
         return None
     count, tick = events.height, 1
+    most_bytes = max(most_bytes - len(escape(json.dumps(names))), _LEAST_BYTES)
     typical = events.select(DURATION.median()).item()
     while True:
         # A part is quicker to try, and packs no better than the whole.

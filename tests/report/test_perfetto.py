@@ -43,6 +43,7 @@ def viewer():
         browser = playwright.chromium.launch(executable_path=chromium)
         context = browser.new_context(offline=True, service_workers="block", bypass_csp=True)
         context.route("**/*", serve)
+        context.set_default_timeout(180_000)  # The viewer is large.
         page = context.new_page()
         page.goto("http://localhost/?testing=1")
         yield page
@@ -53,7 +54,7 @@ def test_perfetto_reads_every_slice_arrow_and_counter(viewer, tmp_path):
     profile = rp.simulate(dispatches=20, counters=["VALUBusy"])
     profile.write_trace(tmp_path / "trace.json", "VALUBusy")
     viewer.locator("input.trace_file").set_input_files(tmp_path / "trace.json")
-    viewer.wait_for_function("window.app?.trace?.engine", timeout=120_000)
+    viewer.wait_for_function("window.app?.trace?.engine")
 
     def ask(sql):
         return viewer.evaluate(ASK, sql)
