@@ -108,7 +108,7 @@ def _shown(capture: Selection) -> pl.LazyFrame | None:
     waited, last = pl.col("waited_ns"), pl.col("last_rank")
     return (
         collectives(capture)
-        .group_by("collective", "bytes")
+        .group_by(pl.col("collective").fill_null("(not stated)"), "bytes")
         .agg(
             calls=pl.len(),
             shortest_ns=pl.col("shortest_ns").sum(),
@@ -120,4 +120,10 @@ def _shown(capture: Selection) -> pl.LazyFrame | None:
     )
 
 
-SUMMARY = (Summarised("Collectives", _shown),)
+def _notes(capture: Selection) -> list[str]:
+    sizes = capture.table("collective_kernels").select(pl.col("group_size").max()).collect()
+    is_short = capture.scope.capture.description.processes < (sizes.item() or 0)
+    return ["Some ranks have no trace here, so these times may be mostly waiting."] * is_short
+
+
+SUMMARY = (Summarised("Collectives", _shown, _notes),)
