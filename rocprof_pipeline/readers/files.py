@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -134,8 +135,16 @@ class SourceFile:
         """Why `local()` holds only the start of the content, if its compressed stream broke."""
         return self._plain[1]
 
-    @cached_property
+    @property
     def _plain(self) -> tuple[Path, str | None]:
+        """Before Python 3.12, `cached_property` would let only one file be unpacked at a time."""
+        own = vars(self)
+        with own.setdefault("_unpacking", threading.Lock()):
+            if "_unpacked" not in own:
+                own["_unpacked"] = self._unpack_whole()
+            return own["_unpacked"]
+
+    def _unpack_whole(self) -> tuple[Path, str | None]:
         if not self.compressed:
             return self._stored, None
         with self._reaching(), self._stored.open("rb") as stored, self._copy() as copy:
