@@ -114,7 +114,11 @@ class Capture(ABC):
         elif table == "counters":
             yield _counters(self).select(columns)
         elif table in ("operators", "modules"):
-            yield from self.read_model().batches(table, columns)
+            sources = ("ranges", "operators", "modules")
+            if any(
+                rows.height for its in sources for rows in self._read_stated(its, ["thread_id"])
+            ):
+                yield from self.read_model().batches(table, columns)
         else:
             yield from self._read_stated(table, columns)
 

@@ -20,7 +20,7 @@ from rocprof_pipeline.store.catalog import LakeCatalog
 from rocprof_pipeline.store.folders import Drafts, ObjectFolder
 from rocprof_pipeline.store.lake import Lake, Superseded, is_id
 from rocprof_pipeline.store.manifests import Manifest, Packed
-from rocprof_pipeline.store.parquet import open_writer
+from rocprof_pipeline.store.parquet import conformed, open_writer
 from rocprof_pipeline.store.samples import SAMPLE_OPTIONS
 from rocprof_pipeline.store.schemas import (
     PACKS,
@@ -129,23 +129,12 @@ def _load(lake: Lake, manifest: Manifest) -> _Loaded:
         stored, schema = list(capture.parts.tables(part)), STORED[part.table]
         is_later |= not set(stored[0].column_names) <= set(schema.names)
         with lake.folder.naming(place_of(manifest, part)[0]):
-            tables[part] = pa.concat_tables(_conformed(each, schema) for each in stored)
+            tables[part] = pa.concat_tables(conformed(each, schema) for each in stored)
     if is_later:
         cause = "it has tables or columns that this release does not know, and would lose"
         raise SourceError(manifest.capture.name, cause)
     samples = capture.samples if manifest.count("samples") else None
     return _Loaded(manifest, tables, samples.index if samples else "")
-
-
-def _conformed(stored: pa.Table, schema: pa.Schema) -> pa.Table:
-    present = dict(zip(stored.column_names, stored.columns, strict=True))
-    columns = [
-        present[field.name].cast(field.type)
-        if field.name in present
-        else pa.nulls(stored.num_rows, field.type)
-        for field in schema
-    ]
-    return pa.Table.from_arrays(columns, schema=schema)
 
 
 class _TableWriter:

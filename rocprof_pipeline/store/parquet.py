@@ -16,7 +16,7 @@ import pyarrow as pa
 from rocprof_pipeline.store.folders import Folder, local_file
 from rocprof_pipeline.store.manifests import CaptureRow
 from rocprof_pipeline.store.schemas import STORED
-from rocprof_pipeline.tables.frames import conform
+from rocprof_pipeline.tables.frames import conform, repeated
 
 GROUP_BYTES = 1 << 24
 _HELD_BYTES = 1 << 27
@@ -53,15 +53,26 @@ def open_reader(file: pa.NativeFile, **options: Any) -> Any:
 
 def write_table(path: Path, table: str, capture_id: str, frames: Iterable[pl.DataFrame]) -> int:
     """Write `frames`, which lack `capture_id`, and count the rows. No rows make no file."""
-    schema, types, rows = STORED[table], polars_schema(table), 0
+    schema, rows = STORED[table], 0
     with ExitStack() as files:
         for frame in regrouped(frames):
             if not rows:
                 writer = files.enter_context(open_writer(path, schema))
-            whole = conform(frame.with_columns(capture_id=pl.lit(capture_id)), types)
-            writer.write_table(whole.to_arrow().cast(schema))
+            owner = repeated(capture_id, pl.String(), frame.height).alias("capture_id")
+            labelled = frame.drop("capture_id") if "capture_id" in frame.columns else frame
+            writer.write_table(conformed(labelled.hstack([owner]).to_arrow(), schema))
             rows += frame.height
     return rows
+
+
+def conformed(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """With just the columns of `schema`, null where absent."""
+    present = dict(zip(rows.column_names, rows.columns, strict=True))
+    columns = [
+        present[field.name] if field.name in present else pa.nulls(rows.num_rows, field.type)
+        for field in schema
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)  # It casts them.
 
 
 def regrouped(frames: Iterable[pl.DataFrame], size: int = GROUP_BYTES) -> Iterator[pl.DataFrame]:

@@ -1,7 +1,7 @@
 """The tables as polars sees them, and builders that are cheap enough for a few rows."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import polars as pl
@@ -31,19 +31,34 @@ def conform(
     present, conformed = frame.to_dict(), []
     for name in schema if columns is None else columns:
         if (series := present.get(name)) is None:
-            series = pl.Series(name, dtype=schema[name]).clear(frame.height)
-        conformed.append(series if series.dtype == schema[name] else series.cast(schema[name]))
+            series = _empty(name, schema[name]).clear(frame.height)
+        elif series.dtype != schema[name]:
+            series = series.cast(schema[name])
+        conformed.append(series)
     return pl.DataFrame(conformed)
+
+
+@lru_cache(maxsize=1024)
+def _empty(name: str, kind: pl.DataType) -> pl.Series:
+    """Making a series takes many times longer than stretching one."""
+    return pl.Series(name, dtype=kind)
 
 
 def frame_of(table: str, rows: Sequence[Mapping[str, Any]], columns: Iterable[str]) -> pl.DataFrame:
     schema = frame_schema(table)
-    return pl.DataFrame(
-        [pl.Series(name, [row.get(name) for row in rows], schema[name]) for name in columns]
-    )
+
+    def column(name: str) -> pl.Series:
+        values = [row.get(name) for row in rows]
+        if all(value is None for value in values):
+            return _empty(name, schema[name]).clear(len(values))
+        return pl.Series(name, values, schema[name])
+
+    return pl.DataFrame([*map(column, columns)])
 
 
 def repeated(value: Any, kind: pl.DataType, height: int) -> pl.Series:
+    if value is None:
+        return _empty("", kind).clear(height)
     return pl.Series([value], dtype=kind).new_from_index(0, height)
 
 
