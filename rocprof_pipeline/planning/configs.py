@@ -90,10 +90,11 @@ def event_of(counter: str) -> str:
 
 @dataclass(frozen=True)
 class Registers:
-    """The block of each counter, and the registers of each of those blocks."""
+    """The block of each counter, the registers of those blocks, and names to be kept apart."""
 
     block: Mapping[str, str]
     capacity: Mapping[str, int]
+    same_event: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, catalog: Catalog, counters: Collection[str]) -> "Registers":
@@ -118,4 +119,7 @@ class Registers:
         for event, count in Counter(map(event_of, counters)).items():
             if count > 1:
                 return f"the plain and accumulated readings of {event} cannot be told apart"
+        for one, other in self.same_event.items():
+            if one in counters and other in counters:
+                return f"{one} and {other} are one event"
         return None

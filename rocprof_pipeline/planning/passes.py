@@ -3,8 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from rocprof_pipeline.counters.gpus import family_of
 from rocprof_pipeline.metrics.catalog import Catalog
 from rocprof_pipeline.metrics.syntax import parse
 from rocprof_pipeline.planning.configs import CounterConfig, Registers, event_of, inputs_of
@@ -70,10 +71,11 @@ class Plan:
             yield from metrics
 
 
-def plan(catalog: Catalog, names: Iterable[str]) -> Plan:
+def plan(catalog: Catalog, names: Iterable[str], *, is_live: bool = False) -> Plan:
     """The fewest passes in which each metric that fits in one pass has one.
 
-    A goal stands for its metrics, which are kept whole only where that costs no pass.
+    A goal stands for its metrics, which are kept whole only where that costs no pass. Two names
+    of one event abort rocprofv3, where a live capture reads it once for both.
     """
     asked = list(names)
     goals = [name for name in asked if is_goal(catalog, name)]
@@ -82,6 +84,8 @@ def plan(catalog: Catalog, names: Iterable[str]) -> Plan:
     inputs = inputs_of(catalog, [*named, *implied])
     counters = list(dict.fromkeys(counter for needs in inputs.values() for counter in needs))
     registers = Registers.of(catalog, counters)
+    if not is_live and (family := family_of(catalog.agent.architecture)):
+        registers = replace(registers, same_event=family.same_event)
     too_large = [name for name, needs in inputs.items() if registers.obstacle(needs)]
     groups = [frozenset(inputs[name]) for name in named if name not in too_large]
     groups += [frozenset([counter]) for counter in counters]
@@ -102,7 +106,7 @@ def plan(catalog: Catalog, names: Iterable[str]) -> Plan:
 
 def plan_groups(catalog: Catalog, groups: Iterable[Iterable[str]]) -> Plan:
     """A request's groups as they are, each in a pass of its own unless it needs more."""
-    plans = [plan(catalog, group) for group in groups]
+    plans = [plan(catalog, group, is_live=True) for group in groups]
     inputs = {name: needs for part in plans for name, needs in part._inputs.items()}
     return Plan(tuple(config for part in plans for config in part.passes), inputs)
 

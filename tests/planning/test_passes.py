@@ -1,10 +1,12 @@
 import itertools
 import json
 
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import rocprof_pipeline as rp
 from rocprof_pipeline.counters.gpus import properties_of
 from rocprof_pipeline.metrics.catalog import Catalog
 from rocprof_pipeline.planning.configs import Registers
@@ -13,6 +15,7 @@ from rocprof_pipeline.planning.requests import read_request
 from rocprof_pipeline.profile.gpu_catalog import catalog
 from rocprof_pipeline.tables.agents import Agent
 from rocprof_pipeline.tables.errors import ProfilerError
+from tests.needs import ROOT
 
 TEN = [
     "GPU_UTIL",
@@ -123,3 +126,13 @@ def test_a_request_names_an_accumulated_counter_by_its_metric():
     assert catalog("mi300x").plan("VmemLatency").request() == "pmc: VmemLatency SQ_INSTS_VMEM\n"
     with pytest.raises(ProfilerError, match="cannot name accumulate"):
         catalog("mi300x").plan("accumulate(SQ_LEVEL_WAVES,HIGH_RES)").request()
+
+
+def test_two_names_of_one_event_get_a_pass_each():
+    events = pl.read_csv(ROOT / "rocprof_pipeline/capture/events.csv")
+    on_each = events.with_columns(pl.col("architectures").str.split(" ")).explode("architectures")
+    named = on_each.group_by("architectures", "block", "event").agg("counter")
+    pairs = named.filter(pl.col("counter").list.len() > 1).select("architectures", "counter").rows()
+    assert len(pairs) >= 4
+    for architecture, names in pairs:
+        assert len(rp.catalog(architecture).plan(*names).passes) == 2, names

@@ -93,6 +93,7 @@ class Family:
     resources: Resources
     products: Sequence[Product]
     write_request_bytes: int = 64
+    same_event: Mapping[str, str] = field(default_factory=dict)
     engines_per_xcc: int | None = None
     l2_channels: int | None = None
     last_level_cache: bool = False
