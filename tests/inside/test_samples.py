@@ -216,3 +216,24 @@ def test_a_metric_over_time_from_json_and_from_a_lake(excerpt, tmp_path):
             (2, 200, None, 3),
         ]
         assert found["kernel_name"][0].startswith("vecCopy")
+
+
+@pytest.mark.filterwarnings("ignore:.*damaged_record", "ignore:.*cut_file")
+@pytest.mark.parametrize("damage", [b"", b'12,"torn\n', b"\r\n"])
+def test_a_large_csv_is_counted_as_a_small_one_is(inside, tmp_path, monkeypatch, damage):
+    text = (inside / "pc-sampling/docs/pc_sampling_stochastic_debug.csv").read_bytes()
+    header, lines = text.rstrip().split(b"\n", 1)
+    (tmp_path / "a.csv").write_bytes(
+        b"\n".join([header, *[lines] * 30, damage + lines, *[lines] * 30])
+    )
+
+    def read():
+        profile = rp.scan(tmp_path)
+        reasons = profile.hotspots("stall_reason").collect().rows()
+        return profile.instructions().collect().rows(), reasons
+
+    small = read()
+    monkeypatch.setattr("rocprof_pipeline.readers.delimited.table.FOLDED_BYTES", 0)
+    monkeypatch.setattr("rocprof_pipeline.readers.delimited.windows.WINDOW_BYTES", 50_000)
+    assert read() == small
+    assert rp.scan(tmp_path).pc_counts.collect()["samples"].sum() == 61 * 97

@@ -44,6 +44,7 @@ def sections(
 
     Values are as the SDK has them: `issued` is 0 or 1, `exec_mask` unsigned or text, a reason or a
     type its number or its name. `with_dispatches` is for a run that lists none by itself.
+    Unless `whole`, a batch may have been counted already, in a column `samples`.
     """
     counted = {"pc_counts", *["dispatches"] * with_dispatches}
     return [
@@ -109,6 +110,8 @@ def _counted(batches: Batches) -> Batches:
     for item in batches:
         if isinstance(item, Diagnostic):
             yield item
+        elif "samples" in item:
+            yield item.with_columns(pl.col(pl.Categorical).cast(pl.String))
         elif item.height:
             waiting.append(item)
         if sum(frame.height for frame in waiting) >= _ROWS_AT_ONCE:

@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from rocprof_pipeline.readers.delimited import Columns
+from rocprof_pipeline.readers.delimited.counted import counted_batches
 from rocprof_pipeline.readers.formats.rocprofv3_csv.agents import Labels
 from rocprof_pipeline.readers.formats.rocprofv3_csv.dispatches import (
     described,
@@ -52,7 +52,7 @@ def pc_sections(part: Part, *, with_dispatches: bool) -> list[Section]:
 
 
 def _samples(part: Part, whole: bool) -> pc_samples.Batches:
-    for item in part.batches() if whole else part.table.batches(_counted(part)):
+    for item in part.batches() if whole else _counted(part):
         if isinstance(item, pl.DataFrame):
             item = item.rename(_WHOLE, strict=False)
             if "exec_mask" in item:
@@ -60,13 +60,13 @@ def _samples(part: Part, whole: bool) -> pc_samples.Batches:
         yield item
 
 
-def _counted(part: Part) -> Columns:
+def _counted(part: Part) -> pc_samples.Batches:
     """Texts come as categories, which are counted twice as fast."""
     columns = part.kind.columns
     assert columns
     kinds = {name: columns.types[name] for name in _COUNTED}
     types = {name: pl.Categorical() if kind == pl.String else kind for name, kind in kinds.items()}
-    return replace(columns, types=types)
+    return counted_batches(part.table, replace(columns, types=types), "Dispatch_Id", "samples")
 
 
 def _with_plain_masks(
