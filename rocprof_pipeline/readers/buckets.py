@@ -67,6 +67,7 @@ class Bucket:
             stated = {
                 "aws_region": client.meta.region_name,
                 "aws_endpoint_url": self.endpoint,
+                "aws_endpoint_url_s3": self.endpoint,  # Or that of the environment would win.
                 "aws_allow_http": str((self.endpoint or "").startswith("http://")).lower(),
                 "aws_access_key_id": keys and keys.access_key,
                 "aws_secret_access_key": keys and keys.secret_key,
