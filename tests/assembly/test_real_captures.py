@@ -111,7 +111,6 @@ REFUSED = {
     "avail": "counter listing",
     "kfd": "driver topology",
     "requests": "counter request",
-    "rpd": r"\.rpd",
     "v1/gfx942-hsa-hip-trace": "rocprof v1 database",
     "v3-csv/rx9070xt-empty-file": "empty",
 }

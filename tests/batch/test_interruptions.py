@@ -94,7 +94,7 @@ def test_a_kill_between_any_two_steps_of_a_supersession(tmp_path, lake, monkeypa
 
 
 def test_a_batch_that_is_killed_again_and_again(archive, lake, clean):
-    for files, count in (("_drafts/*/*/samples", 1), ("kernels/*/*", 3), ("_manifests/*", 6)):
+    for files, count in (("_drafts/*/*/samples.*", 1), ("kernels/*/*", 3), ("_manifests/*", 6)):
         with started(archive, lake, "--workers", "1") as batch:
             wait_for(lake, files, count, lambda: batch.poll() is None)
             os.killpg(batch.pid, signal.SIGKILL)
