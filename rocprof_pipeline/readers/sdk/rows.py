@@ -55,7 +55,13 @@ DRIVER_KINDS = "^KFD_"
 DEVICE_KINDS = "^amd_smi|^device_"
 _ALLOCATION_KINDS = "MEMORY_ALLOCAT(E|ION)$|SCRATCH_MEMORY$"
 _READ_KINDS = "|".join(
-    [_CALL_KINDS, "KERNEL_DISPATCH$|MEMORY_COPY$|PC_SAMPL|SPM", _ALLOCATION_KINDS, DEVICE_KINDS]
+    [
+        _CALL_KINDS,
+        "KERNEL_DISPATCH$|MEMORY_COPY$|PC_SAMPL|SPM",
+        _ALLOCATION_KINDS,
+        DRIVER_KINDS,
+        DEVICE_KINDS,
+    ]
 )
 _UNREAD_KINDS = {
     "kfd|page_migrat|unified_memory": "driver events (page migrations, faults, queue evictions)",
@@ -75,7 +81,7 @@ def not_read(source: str, kinds: Iterable[str]) -> Iterator[Diagnostic]:
             f"records of the kind {kind[:80]!r}",
         )
         for kind in kinds
-        if kind and not re.search(_READ_KINDS, kind) and not re.search(DRIVER_KINDS, kind)
+        if kind and not re.search(_READ_KINDS, kind)
     }
     for name in sorted(names):
         yield Diagnostic("records_not_read", source, f"its {name} are not read")
