@@ -108,9 +108,9 @@ def new_formula() -> Row:
         ).collect()
 
     evaluate(1)
-    compiled = len(run_steps.signatures)
+    compiled = len(run_steps._loaded)
     new, again = in_turn([lambda: evaluate(next(factors)), lambda: evaluate(1)], 50)
-    assert len(run_steps.signatures) == compiled, "a formula was compiled"
+    assert len(run_steps._loaded) == compiled, "a formula was compiled"
     return at_most(
         "A formula not seen before, on 8,000 dispatches", new, "the same again", again, 2
     )

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from rocprof_pipeline.kernels.compiling import kernel, scanning_kernel
+from rocprof_pipeline.kernels.compiling import kernel_from, scanning_kernel
 
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
@@ -86,7 +86,7 @@ def add_records(
     return stored
 
 
-@kernel
+@kernel_from(0)
 def share_waits(
     records: Integers, values: Integers, firsts: Integers, positions: Integers, slow: Flags
 ) -> tuple[Integers, NDArray[np.float64]]:

@@ -85,9 +85,10 @@ def test_both_ways_agree_on_blanks_divisions_by_zero_and_the_id(drawn, seed):
 def test_a_new_formula_compiles_nothing(monkeypatch):
     monkeypatch.setattr(inputs, "LARGE_VALUES", 0)
     PROFILE.metrics(first="SQ_WAVES").collect()
-    compiled = list(steps.run_steps.signatures)
+    compiled = list(steps.run_steps._loaded)
     PROFILE.metrics(new="reduce(TCC_HIT/(1+TCC_MISS),min,[DIMENSION_XCC])*7").collect()
-    assert steps.run_steps.signatures == compiled
+    assert compiled
+    assert list(steps.run_steps._loaded) == compiled
     assert len(compiled) == 1
 
 
