@@ -16,7 +16,7 @@ from rocprof_pipeline.tables.status import Status
 
 # For all captures of this process together. The second is for commands, which read once.
 BUDGET_BYTES = 256 << 20
-ONE_PASS_BUDGET_BYTES = 8 << 20
+ONE_PASS_BUDGET_BYTES = 64 << 20
 
 _lock = threading.RLock()  # The collector may release a batch while the lock is held.
 _held_bytes = 0

@@ -7,16 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rocprof_pipeline.kernels.compiling import scanning_kernel
+from rocprof_pipeline.kernels.decimals import decimal, digits, is_integer
 
 Bytes = NDArray[np.uint8]
 Integers = NDArray[np.int64]
 
 # What comes before a value. A blank is any white space, and # is the handle.
 _LEAD = np.frombuffer(b' { "counter_id" : { "handle" : # } , "value" : ', np.uint8)
-_BLANK, _HANDLE, _POINT, _COMMA, _ZERO, _END_OBJECT, _END_ARRAY = b" #.,0}]"
-_POWERS = np.array([float(10**exponent) for exponent in range(19)])
-_MAX_DIGITS = 18
-_EXACT = 1 << 53
+_BLANK, _HANDLE, _COMMA, _END_OBJECT, _END_ARRAY = b" #,}]"
 SHORTEST_SAMPLE = len(b'{"counter_id":{"handle":0},"value":0},')
 
 
@@ -28,23 +26,6 @@ def _skip_blanks(text: Bytes, at: int, stop: int) -> int:
 
 
 @scanning_kernel
-def _digits(text: Bytes, at: int, stop: int, number: int) -> tuple[int, int]:
-    """Append digits to `number`, which wraps around if there are too many."""
-    while at < stop:
-        digit = np.int64(text[np.uint64(at)]) - _ZERO
-        if not 0 <= digit <= 9:
-            break
-        number = number * 10 + int(digit)
-        at += 1
-    return at, number
-
-
-@scanning_kernel
-def _is_integer(text: Bytes, start: int, end: int) -> bool:
-    return end - start == 1 or (1 < end - start <= _MAX_DIGITS and text[start] != _ZERO)
-
-
-@scanning_kernel
 def _lead(text: Bytes, at: int, stop: int) -> tuple[int, int]:
     """Where the next sample's value starts, or -1, and its handle."""
     handle = 0
@@ -53,8 +34,8 @@ def _lead(text: Bytes, at: int, stop: int) -> tuple[int, int]:
             at = _skip_blanks(text, at, stop)
         elif expected == _HANDLE:
             start = at
-            at, handle = _digits(text, at, stop, 0)
-            if not _is_integer(text, start, at):
+            at, handle = digits(text, at, stop, 0)
+            if not is_integer(text, start, at):
                 return -1, 0
         elif at < stop and text[at] == expected:
             at += 1
@@ -66,16 +47,7 @@ def _lead(text: Bytes, at: int, stop: int) -> tuple[int, int]:
 @scanning_kernel
 def _value(text: Bytes, start: int, stop: int) -> tuple[int, float]:
     """The end of a number, and NaN for one that a single rounding does not give."""
-    at, whole = _digits(text, start, stop, 0)
-    value = float(whole) if _is_integer(text, start, at) else np.nan
-    if at < stop and text[at] == _POINT:
-        point = at
-        at, scaled = _digits(text, point + 1, stop, whole)
-        decimals = at - point - 1
-        if not decimals or at - start > _MAX_DIGITS + 1:
-            value = np.nan
-        elif value == value and (decimals > 1 or text[point + 1] != _ZERO):
-            value = scaled / _POWERS[decimals] if scaled <= _EXACT else np.nan
+    at, value = decimal(text, start, stop)
     while at < stop and text[at] != _END_OBJECT and text[at] != _COMMA and text[at] > _BLANK:
         at, value = at + 1, np.nan
     return at, value

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rocprof_pipeline.kernels.compiling import scanning_kernel
+from rocprof_pipeline.kernels.decimals import decimal
 
 Bytes = NDArray[np.uint8]
 
@@ -15,14 +16,15 @@ NOTES = 4
 
 @scanning_kernel
 def fold_lines(
-    text: Bytes, column: int, folded: Bytes, notes: NDArray[np.uint32]
+    text: Bytes, column: int, folded: Bytes, notes: NDArray[np.uint32], values: NDArray[np.float64]
 ) -> tuple[int, int, int, int]:
     """Split lines into runs that differ only in a label, in `column`, and the value after it.
 
-    The three rows of `folded`, each as long as `text`, get lines: the first of each run, the
-    labels, and every value. A label is left out if the run before has it in the same place.
-    `notes` gets each line's `RUN` and `LABEL`. Returns how much of these four is filled: nothing
-    if a line is short of cells, or `notes` of room.
+    `notes` gets each line's `RUN` and `LABEL`, and `values` its value, or NaN if that is no plain
+    decimal. The three rows of `folded`, each as long as `text`, get lines: the first of each run,
+    the labels, and those other values. A label is left out if the run before has it in the same
+    place. Returns how much of these rows is filled, and the number of lines: nothing if a line is
+    short of cells, or `notes` of room.
     """
     # A literal 0 would be a type of its own, for which each callee is compiled once more.
     at = line = runs = labels = heads_end = labels_end = values_end = np.int64(0)
@@ -38,7 +40,9 @@ def fold_lines(
         size = np.int64(notes[line - period, _LABEL_SIZE]) if period else 0
         known = size > 0 and _same(text, np.int64(notes[line - period, _LABEL_START]), label, size)
         value = label + size if known else _cells_end(text, label, one) + 1
-        end = _cells_end(text, value, one)
+        end, number = decimal(text, max(value, one), len(text))
+        if end >= len(text) or (text[end] != _COMMA and text[end] != _NEWLINE):
+            end, number = _cells_end(text, value, one), np.nan
         if min(label, value, end) <= 0 or _NEWLINE in (text[label - 1], text[value - 1]):
             return 0, 0, 0, 0
         if not in_run or not _same(text, tail_start, end, tail):
@@ -51,8 +55,9 @@ def fold_lines(
         if not known:
             labels_end = _copy_line(text, label, value, folded[1], labels_end)
             labels += 1
-        values_end = _copy_line(text, value, end + 1, folded[2], values_end)
-        notes[line, RUN] = runs - 1
+        if number != number:
+            values_end = _copy_line(text, value, end + 1, folded[2], values_end)
+        notes[line, RUN], values[line] = runs - 1, number
         notes[line, LABEL] = notes[line - period, LABEL] if known else labels - 1
         notes[line, _LABEL_START], notes[line, _LABEL_SIZE] = label, value - label
         at, line = end + tail, line + 1

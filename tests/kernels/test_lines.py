@@ -1,5 +1,5 @@
 import numpy as np
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from rocprof_pipeline.kernels.lines import LABEL, NOTES, RUN, fold_lines
@@ -9,9 +9,14 @@ def folded(text, column, room=100):
     """The heads, labels and values as lists of lines, and each line's run and label."""
     codes = np.frombuffer(text, np.uint8)
     parts, notes = np.empty((3, len(codes)), np.uint8), np.empty((room, NOTES), np.uint32)
-    *sizes, lines = fold_lines(codes, column, parts, notes)
-    texts = (part[:size].tobytes().splitlines() for part, size in zip(parts, sizes, strict=True))
-    return *texts, notes[:lines, RUN].tolist(), notes[:lines, LABEL].tolist()
+    values = np.empty(room)
+    *sizes, lines = fold_lines(codes, column, parts, notes, values)
+    heads, labels, hard = (
+        part[:size].tobytes().splitlines() for part, size in zip(parts, sizes, strict=True)
+    )
+    values = [hard.pop(0) if np.isnan(value) else value for value in values[:lines]]
+    assert not hard
+    return heads, labels, values, notes[:lines, RUN].tolist(), notes[:lines, LABEL].tolist()
 
 
 CELL = st.sampled_from([b"1", b"11", b'"a,b"'])
@@ -26,7 +31,9 @@ def test_lines_fold_as_plain_python_would_fold_them(rows, column):
     assert heads == [line for line, is_new in zip(lines, new, strict=True) if is_new]
     assert run_of == (np.cumsum(new) - 1).tolist()
     assert [labels[at] for at in label_of] == [row[column] for row in rows]
-    assert values == [row[column + 1] for row in rows]
+    assert values == [
+        int(cell) if cell.isdigit() else cell for cell in (row[column + 1] for row in rows)
+    ]
 
 
 def test_labels_that_each_run_repeats_are_kept_once():
@@ -41,3 +48,11 @@ def test_no_text_leads_outside_the_arrays(text, column, room):
 
 def test_a_short_line_folds_nothing():
     assert not any(folded(b"1,a,2,3\n1,a\n", 1))
+
+
+@given(st.from_regex(rb"[0-9]{0,20}(\.(0{0,9}|[0-9]{1,9}))?(e-0[1-9])?", fullmatch=True))
+@example(b"9007199254740993.000000")
+@example(b"900719925.4740993")
+def test_a_value_is_exact_or_is_left_as_text(cell):
+    [value] = folded(b"1,a,%s,2\n" % cell, 1)[2]
+    assert value == cell or value == float(cell)

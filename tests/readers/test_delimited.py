@@ -74,6 +74,23 @@ def test_folded_lines_give_the_same_rows_and_the_same_losses(tmp_path, small_win
     assert (note.code, note.count) == ("damaged_record", 2)
 
 
+@pytest.mark.parametrize("line_break", [b"\n", b"\r\n", b"\r"])
+@pytest.mark.parametrize("odd", [b"", b"0.00000000e+00", b"-2", b"nan", b'"3"', b"1.5e+15", b"4 "])
+def test_an_odd_value_among_folded_lines_is_read_as_ever(tmp_path, monkeypatch, odd, line_break):
+    rows = [(at // 5, f"c{at % 5}", at + 0.5, at // 5, at // 5 + 1) for at in range(200)]
+    path, columns = tmp_path / "table.csv", replace(COLUMNS, listed=("Name", "Value"))
+    path.write_bytes(as_profiled(rows).replace(b",7.500000", b"," + odd).replace(b"\n", line_break))
+
+    def read():
+        items = list(find_table(SourceFile.at(path), "Row_Id").batches(columns))
+        frames = [item for item in items if isinstance(item, pl.DataFrame)]
+        return str(pl.concat(frames).explode("Name", "Value").rows()), items[len(frames) :]
+
+    plain = read()
+    monkeypatch.setattr(table, "FOLDED_BYTES", 0)
+    assert read() == plain
+
+
 @pytest.mark.parametrize(
     "name",
     [

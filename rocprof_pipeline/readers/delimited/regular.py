@@ -1,12 +1,15 @@
 """The fast paths, for a window of records that any CSV parser would read rightly."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from rocprof_pipeline.readers.delimited.header import Columns, Header
+from rocprof_pipeline.readers.delimited.windows import Piece
 
 # The position and the type of each column to read.
 Cells = Mapping[str, tuple[int, pl.DataType]]
@@ -102,41 +105,50 @@ def listed(frame: pl.DataFrame, columns: Columns) -> pl.DataFrame:
     return frame.with_columns(pl.concat_list(label.cast(pl.Categorical)), pl.concat_list(value))
 
 
-def read_folded(pieces: Iterable[bytes], header: Header, columns: Columns) -> pl.DataFrame | None:
+def read_folded(pieces: Iterable[Piece], header: Header, columns: Columns) -> pl.DataFrame | None:
     """Like `read_regular` and then `listed`, but what adjacent lines share is parsed once."""
     assert columns.listed
     label, value = columns.listed
     if not (folded := _folded(pieces, header[label], len(header.names))):
         return None
-    (heads, labels, values), run_of, label_of = folded
-    frame = read_regular(heads, header, columns)
+    (heads, labels, hard), (lengths, label_of, values) = folded
+    others = {name: kind for name, kind in columns.types.items() if name not in columns.listed}
+    required = tuple(name for name in columns.required if name in others)
+    frame = read_regular(heads, header, replace(columns, types=others, required=required))
     names = parsed(labels, 1, {label: (0, pl.Categorical())})
-    rows = parsed(values, 1, {value: (0, columns.types[value])})
-    if frame is None or names is None or rows is None:
+    if frame is None or names is None:
         return None
-    rows = rows.with_columns(names[label].gather(label_of), run_of.set_sorted())
-    lists = rows.group_by(run_of.name, maintain_order=True).agg(label, value)
-    return frame.with_columns(lists[label], lists[value])
+    if hard:
+        if (rest := parsed(hard, 1, {value: (0, pl.Float64())})) is None:
+            return None
+        values[np.isnan(values)] = rest[value].to_numpy()
+    rows = pl.DataFrame([names[label].gather(label_of), pl.Series(value, values)])
+    if (lengths == lengths[0]).all():
+        lists = [column.reshape((len(lengths), -1)).arr.to_list() for column in rows]
+    else:
+        run_of = pl.Series("run", np.repeat(np.arange(len(lengths)), lengths)).set_sorted()
+        lists = rows.group_by(run_of, maintain_order=True).all().get_columns()[1:]
+    return frame.hstack(lists)[list(columns.types)]
 
 
 def _folded(
-    pieces: Iterable[bytes], column: int, width: int
-) -> tuple[list[bytes], pl.Series, pl.Series] | None:
-    """What `fold_lines` would make of the pieces joined. One at a time, they stay in the cache."""
+    pieces: Iterable[Piece], column: int, width: int
+) -> tuple[list[bytes], list[NDArray[Any]]] | None:
+    """The texts that `fold_lines` makes, each run's length, and each line's label and value."""
     from rocprof_pipeline.kernels.lines import LABEL, NOTES, RUN, fold_lines
 
     texts: tuple[list[bytes], ...] = ([], [], [])
-    run_of, label_of, runs, labels = [], [], 0, 0
+    parts, labels, folded = [], 0, np.empty((len(texts), 0), np.uint8)
     for piece in pieces:
-        folded = np.empty((len(texts), len(piece)), np.uint8)
-        notes = np.empty((len(piece) // width, NOTES), np.uint32)
-        *sizes, lines = fold_lines(np.frombuffer(piece, np.uint8), column, folded, notes)
+        if len(piece) > folded.shape[1]:
+            folded = np.empty((len(texts), room := 2 * len(piece)), np.uint8)
+            notes, values = np.empty((room // width, NOTES), np.uint32), np.empty(room // width)
+        *sizes, lines = fold_lines(piece, column, folded, notes, values) if len(piece) else (0,)
         if not lines:
             return None
         for text, row, size in zip(texts, folded, sizes, strict=True):
             text.append(row[:size].tobytes())
-        run_of.append(notes[:lines, RUN] + runs)
-        label_of.append(notes[:lines, LABEL] + labels)
-        runs, labels = run_of[-1][-1] + 1, label_of[-1].max() + 1
-    joined = [b"".join(text) for text in texts]
-    return joined, pl.Series("run", np.concatenate(run_of)), pl.Series(np.concatenate(label_of))
+        label_of = notes[:lines, LABEL] + labels
+        parts.append((np.bincount(notes[:lines, RUN]), label_of, values[:lines].copy()))
+        labels = label_of.max() + 1
+    return [*map(b"".join, texts)], [*map(np.concatenate, zip(*parts, strict=True))]

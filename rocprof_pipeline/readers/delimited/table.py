@@ -23,10 +23,10 @@ from rocprof_pipeline.readers.files import HEAD_BYTES, SourceFile
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import SourceError
 
-# Below this size, folding lines saves less than loading numba costs.
+# Below this size, folding lines saves less than compiling the kernel costs.
 FOLDED_BYTES = 64 << 20
-# A task of folding is this many windows, each read in this many pieces.
-_WINDOWS_FOLDED, _PIECES = 8, 2
+# A task of folding is this many windows.
+_WINDOWS_FOLDED = 8
 
 Reading = tuple[pl.DataFrame, list[Diagnostic]]
 
@@ -133,8 +133,7 @@ class CsvTable:
     def _folded(self, window: Window, columns: Columns) -> list[Reading]:
         start, stop = window
         end = stop or self.size
-        small = self._windows.between(start, end, self._windows.usual_size // _PIECES)
-        pieces = (unix_lines(self._windows.read(first, last or first)) for first, last in small)
+        pieces = self._windows.pieces(start, end)
         if (frame := read_folded(pieces, self.header, columns)) is not None:
             return [(frame, [])]
         smaller = self._windows.between(start, end, self._windows.usual_size)

@@ -4,9 +4,13 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from io import BufferedReader
 from itertools import islice
-from typing import IO
 
+import numpy as np
+from numpy.typing import NDArray
+
+from rocprof_pipeline.kernels.inputs import as_kernel_input
 from rocprof_pipeline.readers.delimited.careful import MAX_RECORD_LINES
 from rocprof_pipeline.readers.delimited.header import LINE, Header
 from rocprof_pipeline.readers.files import SourceFile
@@ -19,6 +23,7 @@ _END_BYTES = 1 << 16
 
 # Where a window starts and stops. It has no stop if a line is too long.
 Window = tuple[int, int | None]
+Piece = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,21 @@ class Windows:
         with opened(self.file) as stream:
             stream.seek(start)
             return stream.read(max(0, stop - start))
+
+    def pieces(self, start: int, end: int) -> Iterator[Piece]:
+        """Whole lines, a few at a time so that they stay in the cache, each overwriting the last.
+
+        They end with an empty piece where a line is too long or has no line feed.
+        """
+        room = bytearray(self.usual_size // 4)
+        with opened(self.file) as stream:
+            while start < end:
+                stream.seek(start)
+                size = room.rfind(b"\n", 0, stream.readinto(memoryview(room)[: end - start])) + 1
+                is_plain = room.find(b"\r", 0, size) < 0
+                lines = memoryview(room)[:size] if is_plain else unix_lines(bytes(room[:size]))
+                yield as_kernel_input(np.frombuffer(lines, np.uint8), np.uint8)
+                start += size or end
 
     def _boundary(self, near: int) -> int | None:
         """Where a record ends after `near`, or None if no line does within the limit."""
@@ -77,7 +97,7 @@ class Windows:
         return self.read(start, head_end) + self.read(max(head_end, tail_start), self.size)
 
 
-def opened(file: SourceFile) -> IO[bytes]:
+def opened(file: SourceFile) -> BufferedReader:
     try:
         return file.local().open("rb")
     except OSError as error:

@@ -1,6 +1,6 @@
 """The counter file: a row for each dispatch and counter, with the sum over its instances."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,12 +46,15 @@ def _read(part: Part, labels: Labels) -> Iterator[Item]:
 
 @dataclass(frozen=True)
 class _Executions:
-    """Rows in runs, one for each execution of a dispatch, and within a run by counter's name."""
+    """Rows in runs, one for each execution of a dispatch, and within a run by counter's name.
+
+    `counters` are places in `names`, or None if each run has all of those.
+    """
 
     first_rows: pl.DataFrame
     starts: Indexes
     names: list[str]
-    counters: Indexes
+    counters: Indexes | None
     values: NDArray[np.float64]
 
     @classmethod
@@ -62,15 +65,21 @@ class _Executions:
         offsets = np.cumsum(lengths) - lengths
         ids = records["dispatch_id"].to_numpy()
         time = records["start_ns"].fill_null(0).to_numpy() if "start_ns" in records else ids
+        values = records["counter_value"].explode().to_numpy()
+        records = records[[name for name in records.columns if "counter" not in name]]
+        if (lengths == len(names)).all() and (ids[1:] != ids[:-1]).all():
+            sets = counters.reshape(len(ids), -1)
+            if (sets == sets[0]).all():  # As a rule, all dispatches have the same counters.
+                order = np.argsort(sets[0])
+                values = values.reshape(sets.shape).take(order, axis=1).ravel()
+                return cls(records, offsets, names, None, values)
         run = np.repeat(np.cumsum(np.r_[0, ids[1:] != ids[:-1]]), lengths)
         places = run * len(names) + counters
         order, starts = np.argsort(places, kind="stable"), offsets[run_starts(ids)]
         if len(run_starts(ids, time)) > len(starts) or not np.diff(places[order]).all():
             order, starts = _replays_apart(run, np.repeat(time, lengths), counters)
-        values = records["counter_value"].explode().to_numpy()
         firsts = np.searchsorted(offsets, order[starts], "right") - 1
-        first_rows = records[[name for name in records.columns if "counter" not in name]][firsts]
-        return cls(first_rows, starts, names, counters[order], values[order])
+        return cls(records[firsts], starts, names, counters[order], values[order])
 
     def blocks(self, dispatches: pl.DataFrame) -> Iterator[Block]:
         """A block for each agent, replay and set of counters."""
@@ -81,12 +90,18 @@ class _Executions:
         for (agent, replay, count), group in groups.items():
             if replay >= MAX_REPLAYS:
                 continue
-            rows = group["start"].to_numpy()[:, None] + np.arange(count)
-            ids = group["dispatch_id"].to_numpy()
-            sets = self.counters[rows]
+            ids, starts = group["dispatch_id"].to_numpy(), group["start"].to_numpy()
+            if self.counters is None:
+                values = self.values.reshape(-1, count).take(starts // count, axis=0)
+                yield Block(self._layout(range(count)), agent, ids, values, replay)
+                continue
+            sets = self.counters[rows := starts[:, None] + np.arange(count)]
             for counters, alike in sorted((sets[i].tolist(), at) for i, at in equal_rows(sets)):
-                layout = Layout(tuple(Span(self.names[at], 1, summed=True) for at in counters))
+                layout = self._layout(counters)
                 yield Block(layout, agent, ids[alike], self.values[rows[alike]], replay)
+
+    def _layout(self, counters: Iterable[int]) -> Layout:
+        return Layout(tuple(Span(self.names[at], 1, summed=True) for at in counters))
 
 
 def _numbered(names: pl.Series) -> tuple[list[str], Indexes]:
@@ -97,7 +112,7 @@ def _numbered(names: pl.Series) -> tuple[list[str], Indexes]:
     codes = spellings.to_physical().to_numpy()
     places = np.zeros(codes.max() + 1, np.int64)
     places[codes] = np.searchsorted(plain, stripped)
-    return plain, places[names.to_physical().to_numpy()]
+    return plain, places.take(names.to_physical().to_numpy())
 
 
 def _replays_apart(run: Indexes, time: Indexes, counters: Indexes) -> tuple[Indexes, Indexes]:
