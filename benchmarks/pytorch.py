@@ -53,12 +53,13 @@ def run(scale: float, folder: Path) -> Iterator[Row]:
     scale_trace(SOURCE, trace, max(1, round(2 * scale)))
     text = trace.read_bytes()
     trace.unlink()
-    for rank in range(RANKS):
-        header = f'{{"distributedInfo": {{"rank": {rank}, "world_size": {RANKS}}},'.encode()
-        (folder / f"{rank}.json.gz").write_bytes(gzip.compress(header + text[1:], 1))
     one = {"ROCPROF_PIPELINE_THREADS": "1", "POLARS_MAX_THREADS": "1"}
-    both, single = quickest([partial(python, OURS, folder, **its) for its in ({}, one)], 2)
-    assert both.output.split()[1] == str(RANKS)
-    work = f"{RANKS} gzipped ranks of {len(text) / 1e6:,.0f} MB"
-    ratio = f"{single.seconds / both.seconds:.1f}x as fast"
-    yield Row(work, seconds(both.seconds), f"{seconds(single.seconds)}, one thread", ratio)
+    for form, pack in (("plain", bytes), ("gzipped", partial(gzip.compress, compresslevel=1))):
+        for rank in range(RANKS):
+            header = f'{{"distributedInfo": {{"rank": {rank}, "world_size": {RANKS}}},'.encode()
+            (folder / f"{rank}.json").write_bytes(pack(header + text[1:]))
+        both, single = quickest([partial(python, OURS, folder, **its) for its in ({}, one)], 2)
+        assert both.output.split()[1] == str(RANKS)
+        work = f"{RANKS} {form} ranks of {len(text) / 1e6:,.0f} MB"
+        ratio = f"{single.seconds / both.seconds:.1f}x as fast"
+        yield Row(work, seconds(both.seconds), f"{seconds(single.seconds)}, one thread", ratio)

@@ -18,6 +18,7 @@ from rocprof_pipeline.assembly.keys import Keys, first_key, without_replay
 from rocprof_pipeline.assembly.passes import LaunchKeys
 from rocprof_pipeline.assembly.process import OpenProcess
 from rocprof_pipeline.counters.layouts import Block
+from rocprof_pipeline.kernels.threads import read_ahead
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.locations import natural
 from rocprof_pipeline.readers.records import Process
@@ -96,8 +97,19 @@ class FileCapture(Capture):
             simulated=any(process.simulated for process in self.processes),
         )
 
+    def _read_open(self) -> list[OpenProcess]:
+        """The processes, for a query that is about to read their records."""
+        unread = [
+            process
+            for process in self._open
+            if process.stated.side_by_side and not all(its.done for its in process.seen())
+        ]
+        if unread:
+            list(read_ahead(OpenProcess.read, unread))
+        return self._open
+
     def read_passes(self) -> int:
-        replays = ((process, replay) for process in self._open for replay in process.read_replays())
+        replays = ((its, replay) for its in self._read_open() for replay in its.read_replays())
         return len({self._constants(*each)["pass_id"] for each in replays})
 
     def read_id(self) -> str:
@@ -126,7 +138,7 @@ class FileCapture(Capture):
                     unique = pl.struct("agent_id", "counter").is_first_distinct()
                     yield pl.concat(frames).filter(unique).select(columns)
             case _:
-                for process in self._open:
+                for process in self._read_open():
                     yield from self._read_records(process, table, columns)
         if table == "dispatches" and self._alone:
             self._refuse_if_ruined()
@@ -182,6 +194,7 @@ class FileCapture(Capture):
         return tallied([*self._of_files, *self._of_run(), *of_processes])
 
     def read_diagnostics(self) -> list[Diagnostic]:
+        self._read_open()
         self._read_launch_keys()
         for check in self._checks:
             check.read_all()
@@ -233,7 +246,7 @@ class FileCapture(Capture):
 
     def _read_agent_ids(self) -> list[int]:
         """Where a process lists no GPU, or its list may be cut, only its dispatches tell them."""
-        for process in self._open:
+        for process in self._read_open():
             at_hand = all(reading.done for reading in process.seen("dispatches"))
             listed = self._agents.gpus_of(process.key) and not is_lossy(process.stated.diagnostics)
             if at_hand or not listed:
@@ -242,7 +255,7 @@ class FileCapture(Capture):
 
     def _read_kernels(self, shorten: bool) -> list[Kernel]:
         kernels: dict[int, Kernel] = {}
-        for process in self._open:
+        for process in self._read_open():
             for kernel in process.read_kernels().values():
                 kernels.setdefault(kernel["kernel_key"], kernel)
         if not shorten:

@@ -149,7 +149,13 @@ def _place(text: Text, start: int, stop: int, slots: Integers, texts: Integers) 
 
 @scanning_kernel
 def _after_event(
-    text: Text, at: int, keys: Integers, values: Integers, slots: Integers, texts: Integers
+    text: Text,
+    at: int,
+    keys: Integers,
+    values: Integers,
+    event: int,
+    slots: Integers,
+    texts: Integers,
 ) -> int:
     is_inner = False
     at += 1
@@ -188,9 +194,9 @@ def _after_event(
         if _byte(text, at) == _CLOSE_LIST:
             return _BROKEN
         if kind == TEXT:
-            values[column] = _place(text, at, stop, slots, texts)
+            values[column, event] = _place(text, at, stop, slots, texts)
         elif INTEGER <= kind <= THOUSANDTHS:
-            values[column] = _number(text, at, stop, 3 * (kind == THOUSANDTHS))
+            values[column, event] = _number(text, at, stop, 3 * (kind == THOUSANDTHS))
         at = stop
     return _CUT
 
@@ -199,25 +205,25 @@ def _after_event(
 def scan_events(
     text: Text, at: int, keys: Integers, values: Integers, slots: Integers, texts: Integers
 ) -> tuple[int, int, int]:
-    """Fills a row of `values` for each event from `at` on, which lies between two.
+    """Fills `values`, by key and event, with the events from `at` on, which lies between two.
 
     Gives their count, the offset after the last, and why it stopped. `slots` are zeros, a power of
     two of them and more than `texts` has rows.
     """
     texts[0, 0] = 0
-    for row in range(len(values)):
+    for event in range(values.shape[1]):
         while at < len(text) and (_byte(text, at) <= _SPACE or _byte(text, at) == _COMMA):
             at += 1
         if at == len(text):
-            return row, at, MORE
+            return event, at, MORE
         if _byte(text, at) != _OPEN:
-            return row, at, CLOSED if _byte(text, at) == _CLOSE_LIST else DAMAGED
-        for column in range(values.shape[1]):
-            values[row, column] = MISSING
-        stop = _after_event(text, at, keys, values[row], slots, texts)
+            return event, at, CLOSED if _byte(text, at) == _CLOSE_LIST else DAMAGED
+        for column in range(len(values)):
+            values[column, event] = MISSING
+        stop = _after_event(text, at, keys, values, event, slots, texts)
         if stop == _CUT:
-            return row, at, MORE
+            return event, at, MORE
         if stop == _BROKEN:
-            return row, at, FULL if row and texts[0, 0] + 1 >= len(texts) else DAMAGED
+            return event, at, FULL if event and texts[0, 0] + 1 >= len(texts) else DAMAGED
         at = stop
-    return len(values), at, FULL
+    return values.shape[1], at, FULL

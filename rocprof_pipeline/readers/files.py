@@ -130,16 +130,51 @@ class SourceFile:
         """The content as a plain local file: itself, or a copy that lasts as long as `self`."""
         return self._plain[0]
 
+    @contextmanager
+    def stream(self) -> Iterator[IO[bytes]]:
+        """The content from start to end. Unpacking it twice costs less than a copy on disk."""
+        if self._is_streamed:
+            with self._unpacking() as content:
+                yield content
+        else:
+            with self._reaching(), self.local().open("rb") as content:
+                yield content
+
+    def tail(self, length: int) -> tuple[int, bytes]:
+        """The size of the content, and its last bytes."""
+        if self.compressed and vars(self).get("_is_sound", True):
+            with self._unpacking() as content:
+                found = _tail(content, length)
+            vars(self)["_is_sound"] = found is not None
+            if found:
+                return found
+        with self.stream() as content:
+            size = content.seek(0, os.SEEK_END)
+            content.seek(max(0, size - length))
+            return size, content.read(length)
+
+    @property
+    def _is_streamed(self) -> bool:
+        """What can be saved of a broken stream is read from its copy."""
+        if self.compressed and "_is_sound" not in vars(self):
+            self.tail(1)
+        return self.compressed and vars(self)["_is_sound"]
+
+    @contextmanager
+    def _unpacking(self) -> Iterator[IO[bytes]]:
+        with self._reaching(), self._stored.open("rb") as stored:
+            yield xopen(stored, "rb", threads=0)
+
     @property
     def damage(self) -> str | None:
         """Why `local()` holds only the start of the content, if its compressed stream broke."""
-        return self._plain[1]
+        return None if vars(self).get("_is_sound") else self._plain[1]
 
     @property
     def _plain(self) -> tuple[Path, str | None]:
         """Before Python 3.12, `cached_property` would let only one file be unpacked at a time."""
         own = vars(self)
-        with own.setdefault("_unpacking", threading.Lock()):
+        with own.setdefault("_lock", threading.Lock()):
             if "_unpacked" not in own:
                 own["_unpacked"] = self._unpack_whole()
             return own["_unpacked"]
@@ -214,6 +249,20 @@ def _unpack(stored: IO[bytes], target: IO[bytes], limit: int | None) -> str | No
     target.seek(0)
     slow = gzip.GzipFile(fileobj=stored) if is_gzip else xopen(stored, "rb", threads=0)
     return _copy_stream(slow, target, limit, 1 << 12)
+
+
+def _tail(stream: Any, length: int) -> tuple[int, bytes] | None:
+    """None if the stream is broken."""
+    step = max(length, 1 << 20)
+    size, earlier, latest = 0, bytearray(step), bytearray(step)
+    try:
+        while (count := stream.readinto(latest)) == step:
+            size, earlier, latest = size + count, latest, earlier
+    except Exception as error:
+        if getattr(error, "errno", None):
+            raise
+        return None
+    return size + count, bytes(earlier[:size] + latest[:count])[-length:]
 
 
 def _copy_stream(stream: Any, target: IO[bytes], limit: int | None, step: int) -> str | None:

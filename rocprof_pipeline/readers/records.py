@@ -133,6 +133,8 @@ class Process:
     adds: bool = False
     # Whether its format only numbers GPUs. Each rank then has its own, whatever their numbers.
     numbers_gpus: bool = False
+    # Whether it is read whole, on one thread, beside the other such processes of its capture.
+    side_by_side: bool = False
     simulated: bool = False
     merged: bool = False  # One dispatch holds readings of several executions.
     # Whether the `dimensions` of its spans rest on the order of values that have no instance IDs.

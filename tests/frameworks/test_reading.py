@@ -10,6 +10,7 @@ import pytest
 
 import rocprof_pipeline as rp
 from rocprof_pipeline.readers.formats.kineto import events
+from rocprof_pipeline.readers.scratch import scratch_folder
 from tests.frameworks.traces import BASE_NS, event, launch, operator, real, text_of, written
 
 pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
@@ -36,15 +37,31 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_any_layout_in_any_pieces(layout, tmp_path, monkeypatch):
+def test_any_layout_in_any_pieces(layout, pack, tmp_path, monkeypatch):
     want = content(rp.scan(real(TOY)))
-    (tmp_path / "t.json").write_text(LAYOUTS[layout](json.loads(text_of(TOY))))
+    (tmp_path / "t.json").write_bytes(pack(LAYOUTS[layout](json.loads(text_of(TOY))).encode()))
     monkeypatch.setattr(events, "PIECE_BYTES", 9000)
     monkeypatch.setattr(events, "_MOST_EVENTS", 16)
     profile = rp.scan(tmp_path)
     assert content(profile) == want
     assert not codes(profile)
+
+
+def test_a_gzipped_trace_is_not_copied_to_disk():
+    before = set(scratch_folder().iterdir())
+    profile = rp.scan(real(TOY))
+    assert profile.dispatches.collect().height == 14
+    assert set(scratch_folder().iterdir()) <= before
+
+
+def test_ranks_give_the_same_side_by_side_as_in_turn(monkeypatch):
+    found = []
+    for threads in ("1", "3", "8"):
+        monkeypatch.setenv("ROCPROF_PIPELINE_THREADS", threads)
+        found.append(content(rp.scan([real(f"ranks/rank{rank}.json.gz") for rank in range(3)])))
+    assert found[0] == found[1] == found[2]
 
 
 def test_arguments_that_look_like_events(tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ TAKES_WORK_ITEMS = pl.col("function").str.contains("^hip(?:Ext|Hcc)ModuleLaunchK
 
 
 def stated(table: str, frame: pl.DataFrame) -> Rows:
-    return Rows(table, frame.select(name for name in STATED[table] if name in frame.columns))
+    return Rows(table, frame[[name for name in STATED[table] if name in frame]])
 
 
 def plain_name(name: str | None) -> str | None:

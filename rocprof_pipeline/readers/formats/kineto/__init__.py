@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rocprof_pipeline.kernels.threads import read_ahead
+from rocprof_pipeline.kernels.threads import read_ahead, thread_count
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.formats.kineto.header import OPENS_EVENTS, Trace, header_of
 from rocprof_pipeline.readers.frameworks import work
 from rocprof_pipeline.readers.frameworks.graphs import BEGINS, REPLAYS
-from rocprof_pipeline.readers.large_json import PIECE_BYTES, read
+from rocprof_pipeline.readers.large_json import PIECE_BYTES
 from rocprof_pipeline.readers.records import NO_AGENT, Format, Item, Process, Section
 from rocprof_pipeline.readers.topology.gpus import agent_rows
 from rocprof_pipeline.tables.diagnostics import Diagnostic
@@ -26,6 +26,7 @@ _OWN_EVENT = re.compile(
 # The ranks of one job begin their traces within this.
 _TOGETHER_NS = 600 * 10**9
 _LONGEST_NAME = 64
+_MANY_RANKS = 4
 
 
 def recognise(file: SourceFile) -> bool:
@@ -37,8 +38,7 @@ def recognise(file: SourceFile) -> bool:
     # Tools that write a trace again can put much else first.
     if b'"traceEvents"' not in head and b'"schemaVersion"' not in head:
         return False
-    size = file.local().stat().st_size
-    tail = read(file, max(0, size - len(head)), size)
+    _, tail = file.tail(len(head))
     return bool(_OWN_KEY.search(tail) or _OWN_EVENT.search(tail))
 
 
@@ -51,9 +51,12 @@ def processes(files: list[SourceFile]) -> Iterator[Process | Diagnostic]:
     traces = [trace for trace in traces if trace.file not in lent]
     traces = [_with_base(trace, traces) for trace in traces]
     job = traces[0].file.path if _is_one_job(traces) else None
+    # A core for each rank is kept busier than cores that share a file, if there are ranks enough.
+    side_by_side = job is not None and len(traces) >= min(thread_count(), _MANY_RANKS)
     for trace in traces:
         if not trace.header.is_fused:
-            yield _process(trace, recordings.get(trace.file, []), job)
+            own = replace(trace, side_by_side=side_by_side)
+            yield _process(own, recordings.get(trace.file, []), job)
             continue
         from rocprof_pipeline.readers.formats.kineto.rows import fused_ranks
 
@@ -107,11 +110,11 @@ def _recordings(traces: list[Trace]) -> dict[SourceFile, list[Trace]]:
 
 def _graph_calls(file: SourceFile) -> set[str]:
     found: set[str] = set()
-    for start in range(0, file.local().stat().st_size, PIECE_BYTES):
-        text = read(file, start, start + PIECE_BYTES + _LONGEST_NAME)
-        found.update(call for call in (BEGINS, REPLAYS) if call.encode() in text)
-        if REPLAYS in found:
-            break
+    with file.stream() as stream:
+        text = b""
+        while REPLAYS not in found and (more := stream.read(PIECE_BYTES)):
+            text = text[-_LONGEST_NAME:] + more
+            found.update(call for call in (BEGINS, REPLAYS) if call.encode() in text)
     return found
 
 
@@ -147,6 +150,7 @@ def _process(trace: Trace, recordings: list[Trace], run: str | None) -> Process:
         end_ns=end,
         run=run,
         numbers_gpus=True,
+        side_by_side=trace.side_by_side,
     )
 
 

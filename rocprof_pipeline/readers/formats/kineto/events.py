@@ -6,8 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
-from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -15,14 +14,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rocprof_pipeline.kernels import json_events as scanner
-from rocprof_pipeline.kernels.json_events import INTEGER, MISSING, TEXT, THOUSANDTHS
+from rocprof_pipeline.kernels.json_events import INTEGER, MISSING, TEXT, THOUSANDTHS, Text
 from rocprof_pipeline.kernels.threads import read_ahead
-from rocprof_pipeline.readers.files import SourceFile
-from rocprof_pipeline.readers.large_json import MAX_RECORD_BYTES, read
+from rocprof_pipeline.readers.formats.kineto.header import Trace
+from rocprof_pipeline.readers.large_json import MAX_RECORD_BYTES
 from rocprof_pipeline.tables.diagnostics import Diagnostic
+from rocprof_pipeline.tables.frames import repeated
 
 PIECE_BYTES = 1 << 24
-_MOST_EVENTS, _MOST_TEXTS = 1 << 16, 1 << 16
+# Columns that lie a power of two apart would push each other out of the processor's cache.
+_MOST_EVENTS, _MOST_TEXTS = 50_008, 1 << 16
 _LOOK_BYTES = 1 << 16
 # Only a guess, since a text or an argument may hold the same. The scan before it bears it out.
 _BETWEEN_EVENTS = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args|ts|pid|dur|bp|id)")')
@@ -74,9 +75,15 @@ def as_json(raw: bytes) -> str | None:
         return None
 
 
+def gathered(values: list[Any], places: NDArray[Any], kind: Any) -> pl.Series:
+    if not any(value is not None for value in values):
+        return repeated(None, kind, len(places))
+    return pl.Series(values, dtype=kind)[places]
+
+
 @dataclass(frozen=True, eq=False)
 class Events:
-    """The `rows` of `values`, in which a text is the row of `extents` that finds it in `raw`."""
+    """Some `rows` of each column in `values`. A text is a row of `extents`: its place in `raw`."""
 
     raw: memoryview
     extents: NDArray[np.int64]
@@ -85,7 +92,7 @@ class Events:
 
     @classmethod
     def none(cls) -> "Events":
-        extents, values = np.zeros((1, 3), np.int64), np.zeros((0, len(_COLUMNS)), np.int64)
+        extents, values = np.zeros((1, 3), np.int64), np.zeros((len(_COLUMNS), 0), np.int64)
         return cls(memoryview(b""), extents, values, np.arange(0))
 
     def __len__(self) -> int:
@@ -94,28 +101,34 @@ class Events:
     def only(self, chosen: NDArray[np.bool_]) -> "Events":
         return Events(self.raw, self.extents, self.values, self.rows[chosen])
 
+    def _of(self, key: str) -> NDArray[np.int64]:
+        return self.values[_COLUMNS[key]].take(self.rows)
+
     def has(self, key: str) -> NDArray[np.bool_]:
-        return self.values[self.rows, _COLUMNS[key]] != MISSING
+        return self._of(key) != MISSING
 
     def numbers(self, key: str) -> pl.Series:
-        values = self.values[self.rows, _COLUMNS[key]]
+        values = self._of(key)
         absent = np.flatnonzero(values == MISSING)
+        if 0 < len(absent) == len(values):
+            return repeated(None, pl.Int64(), len(values))
         return pl.Series(values).scatter(absent, None) if len(absent) else pl.Series(values)
 
     def distinct(self, key: str, convert: Callable[[bytes], Any]) -> tuple[list[Any], NDArray[Any]]:
         """Each distinct text converted, after None for a missing one, and each event's place."""
-        places = self.values[self.rows, _COLUMNS[key]].clip(0)
-        used = np.zeros(len(self.extents), np.bool_)
-        used[places] = used[0] = True
-        extents = self.extents[used][1:, 1:].tolist()
+        places = np.maximum(self._of(key), 0)
+        is_used = np.zeros(len(self.extents), np.bool_)
+        is_used[places] = is_used[0] = True
+        used, renumbered = np.flatnonzero(is_used), np.empty(len(is_used), np.uint32)
+        renumbered[used] = np.arange(len(used))
+        extents = self.extents[used[1:], 1:].tolist()
         converted = [None, *(convert(bytes(self.raw[start:stop])) for start, stop in extents)]
-        return converted, (used.cumsum() - 1)[places]
+        return converted, renumbered.take(places)
 
     def column(
         self, key: str, convert: Callable[[bytes], Any] = as_text, kind: Any = pl.String
     ) -> pl.Series:
-        converted, places = self.distinct(key, convert)
-        return pl.Series(converted, dtype=kind).gather(places)
+        return gathered(*self.distinct(key, convert), kind)
 
     def where(self, key: str, test: Callable[[bytes], bool]) -> "Events":
         met, places = self.distinct(key, test)
@@ -124,66 +137,70 @@ class Events:
 
 @dataclass
 class _Piece:
-    """What was made of the events from `start` to `reached`."""
+    """Some of a file's `text`, what was `made` of its events, and the `rest` that none took."""
 
-    start: int
-    stop: int
-    reached: int = 0
+    text: Text
+    is_last: bool
+    rest: bytes = b""
     is_closed: bool = False
     damaged: int = 0
     made: list[Any] = field(default_factory=list)
 
 
-def scanned(file: SourceFile, start: int, make: Callable[[Events], Any]) -> Iterator[Any]:
-    """What `make` makes of each batch of events from byte `start` on, and any `Diagnostic`.
+def scanned(trace: Trace, make: Callable[[Events], Any]) -> Iterator[Any]:
+    """What `make` makes of each batch of events, and any `Diagnostic`.
 
     The memory of the events is used again once `make` has returned.
     """
-    size = file.local().stat().st_size
-    cuts = (_next_event(file, at) for at in range(start + PIECE_BYTES, size, PIECE_BYTES))
-    scan = partial(_Scanner(file, size, _keys()).scan, make)
-    reached, damaged, is_closed = start, 0, False
-    for piece in read_ahead(scan, pairwise([start, *cuts, size])):
-        if piece.start != reached:
-            piece = scan((reached, piece.stop))
+    file, header, spare = trace.file, trace.header, list[Text]()
+    scan = partial(_Scanner(_keys()).scan, make)
+    rest, damaged, is_closed = b"", 0, False
+    for piece in (map if trace.side_by_side else read_ahead)(scan, _pieces(trace, spare)):
+        memory = cast("Text", piece.text.base)
+        if rest:
+            joined = np.concatenate([np.frombuffer(rest, np.uint8), piece.text])
+            piece = scan(_Piece(joined, piece.is_last))
+        spare.append(memory)
         yield from piece.made
-        reached, damaged = piece.reached, damaged + piece.damaged
+        rest, damaged = piece.rest, damaged + piece.damaged
         if is_closed := piece.is_closed:
             break
     if damaged:
         message = f"an event is not valid JSON, or is longer than {MAX_RECORD_BYTES:,} bytes"
         yield Diagnostic("damaged_record", file.name, message, damaged)
-    ending = read(file, max(0, size - _LOOK_BYTES), size).rstrip()
-    if file.damage or not (is_closed and ending.endswith((b"}", b"]"))):
-        message = f"the JSON is truncated: it stops unfinished after {size:,} bytes"
+    if file.damage or not (is_closed and header.ends_in_bracket):
+        message = f"the JSON is truncated: it stops unfinished after {header.size:,} bytes"
         yield Diagnostic("cut_file", file.name, file.damage or message)
 
 
-def _next_event(file: SourceFile, at: int) -> int:
-    found = _BETWEEN_EVENTS.search(read(file, at, at + min(_LOOK_BYTES, PIECE_BYTES)))
-    return at + (found.end() if found else 0)
+def _pieces(trace: Trace, spare: list[Text]) -> Iterator[_Piece]:
+    """They lie in `spare` memory where there is some: fresh pages cost more than their scan."""
+    left, look = trace.header.size - trace.header.events_at, min(_LOOK_BYTES, PIECE_BYTES // 2)
+    with trace.file.stream() as stream:
+        stream.read(trace.header.events_at)
+        carried = b""
+        while left > 0:
+            text = spare.pop() if spare else np.empty(min(PIECE_BYTES, left + look), np.uint8)
+            text.data[: len(carried)] = carried
+            count = stream.readinto(text.data[len(carried) :])  # type: ignore[attr-defined]
+            left, stop = left - count if count else 0, len(carried) + count
+            between = _BETWEEN_EVENTS.search(text.data, stop - look, stop) if left > 0 else None
+            cut = between.end() if between else stop
+            carried = text[cut:stop].tobytes()
+            yield _Piece(text[:cut], left <= 0)
 
 
 class _Scanner(threading.local):
-    """Each thread keeps its arrays, since fresh pages cost more than the scan that fills them."""
+    """Each thread keeps its arrays."""
 
-    def __init__(self, file: SourceFile, size: int, keys: NDArray[np.int64]) -> None:
-        self._file, self._size, self._keys = file, size, keys
-        self._text = np.empty(PIECE_BYTES + _LOOK_BYTES, np.uint8)
-        self._values = np.empty((_MOST_EVENTS, len(_COLUMNS)), np.int64)
+    def __init__(self, keys: NDArray[np.int64]) -> None:
+        self._keys = keys
+        self._values = np.empty((len(_COLUMNS), _MOST_EVENTS), np.int64)
         self._slots = np.empty(2 * _MOST_TEXTS, np.int64)
         self._extents = np.empty((_MOST_TEXTS, 3), np.int64)
 
-    def _read(self, start: int, stop: int) -> NDArray[np.uint8]:
-        if stop - start > len(self._text):
-            self._text = np.empty(stop - start, np.uint8)
-        with self._file.local().open("rb") as stream:
-            stream.seek(start)
-            return self._text[: stream.readinto(self._text[: stop - start].data)]
-
-    def scan(self, make: Callable[[Events], Any], span: tuple[int, int]) -> _Piece:
-        piece, text, at = _Piece(*span), self._read(*span), 0
-        values, extents = self._values, self._extents
+    def scan(self, make: Callable[[Events], Any], piece: _Piece) -> _Piece:
+        text, at, values, extents = piece.text, 0, self._values, self._extents
         while True:
             self._slots.fill(0)
             count, at, state = scanner.scan_events(
@@ -198,10 +215,10 @@ class _Scanner(threading.local):
             runs_on = state == scanner.MORE and len(text) - at > MAX_RECORD_BYTES
             is_closed = state == scanner.CLOSED and bool(_CLOSES.match(text.data, at))
             is_damaged = runs_on or not (is_closed or state == scanner.MORE)
-            may_be = is_damaged or (state == scanner.MORE and piece.stop == self._size)
+            may_be = is_damaged or (state == scanner.MORE and piece.is_last)
             if may_be and (following := _BETWEEN_EVENTS.search(text.data, at)):
                 at, piece.damaged = following.end(), piece.damaged + 1
                 continue
-            piece.reached = piece.stop if is_damaged else piece.start + at
+            piece.rest = b"" if is_damaged or is_closed else text[at:].tobytes()
             piece.damaged, piece.is_closed = piece.damaged + is_damaged, is_closed
             return piece

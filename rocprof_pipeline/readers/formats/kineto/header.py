@@ -9,7 +9,7 @@ from typing import Any
 
 from rocprof_pipeline.counters import gpus
 from rocprof_pipeline.readers.files import SourceFile
-from rocprof_pipeline.readers.large_json import MAX_RECORD_BYTES, read
+from rocprof_pipeline.readers.large_json import MAX_RECORD_BYTES
 from rocprof_pipeline.tables.errors import SourceError
 
 OPENS_EVENTS = re.compile(rb'"traceEvents"\s*:\s*\[|\A(?:\xef\xbb\xbf)?\s*\[(?=\s*\{)')
@@ -30,6 +30,8 @@ class Header:
 
     members: dict[str, Any]
     events_at: int
+    size: int
+    ends_in_bracket: bool
     pid: int | None
     first_ns: int | None
     last_ns: int | None
@@ -72,15 +74,18 @@ class Trace:
     header: Header
     base_ns: int
     rank: int | None
+    side_by_side: bool = False
 
 
 def header_of(file: SourceFile) -> Header:
-    size, window = file.local().stat().st_size, _END_BYTES
-    while not (opening := OPENS_EVENTS.search(head := read(file, 0, window))):
-        if window >= min(size, MAX_RECORD_BYTES):
-            raise SourceError(file.name, "it is cut or damaged before its list of traceEvents")
-        window *= 4
-    tail = read(file, max(opening.end(), size - _END_BYTES), size)
+    size, tail = file.tail(_END_BYTES)
+    with file.stream() as stream:
+        head = stream.read(_END_BYTES)
+        while not (opening := OPENS_EVENTS.search(head)):
+            if len(head) >= MAX_RECORD_BYTES or not (more := stream.read(3 * len(head))):
+                raise SourceError(file.name, "it is cut or damaged before its list of traceEvents")
+            head += more
+    tail = tail[max(0, opening.end() - (size - len(tail))) :]
     members = _members(head[: opening.end()] + b"]}") | _members_after(tail)
     events = head[opening.end() :] + tail
     times = [1000 * int(time) for time in _TIME.findall(events) if int(time)]
@@ -88,6 +93,8 @@ def header_of(file: SourceFile) -> Header:
     return Header(
         members,
         opening.end(),
+        size,
+        tail.rstrip().endswith((b"}", b"]")),
         int(pid[1]) if pid else None,
         min(times, default=None),
         max(times, default=None),

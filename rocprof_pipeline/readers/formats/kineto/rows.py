@@ -8,7 +8,13 @@ import numpy as np
 import polars as pl
 from xxhash import xxh32_intdigest
 
-from rocprof_pipeline.readers.formats.kineto.events import Events, as_json, as_text, scanned
+from rocprof_pipeline.readers.formats.kineto.events import (
+    Events,
+    as_json,
+    as_text,
+    gathered,
+    scanned,
+)
 from rocprof_pipeline.readers.formats.kineto.header import Trace
 from rocprof_pipeline.readers.frameworks import graphs, work
 from rocprof_pipeline.readers.frameworks.work import GRID, WORKGROUP, stated
@@ -49,7 +55,7 @@ def fused_ranks(trace: Trace) -> list[int | None]:
     def ranks(events: Events) -> list[int | None]:
         return _spans(events).numbers("rank").unique().to_list()
 
-    batches = scanned(trace.file, trace.header.events_at, ranks)
+    batches = scanned(trace, ranks)
     found = {rank for batch in batches if isinstance(batch, list) for rank in batch}
     return sorted(found - {None}) or [None]
 
@@ -93,7 +99,7 @@ def items(trace: Trace, recordings: list[Trace]) -> Iterator[Item]:
 
 def _streamed(trace: Trace, kept: Kept) -> Iterator[Item]:
     kept |= {kind: [_frame(trace, kind, Events.none())] for kind in _KEPT}
-    for batch in scanned(trace.file, trace.header.events_at, partial(_frames, trace)):
+    for batch in scanned(trace, partial(_frames, trace)):
         for item in [batch] if isinstance(batch, Diagnostic) else batch:
             if isinstance(item, Diagnostic):
                 yield item
@@ -230,7 +236,7 @@ def _sizes(events: Events) -> dict[str, pl.Series]:
         sizes, places = events.distinct(key, _DIGITS.findall)
         for axis, name in enumerate(names):
             along = [int(size[axis]) if size and len(size) == 3 else None for size in sizes]
-            columns[name] = pl.Series(along, dtype=pl.Int64).gather(places)
+            columns[name] = gathered(along, places, pl.Int64)
     return columns
 
 
