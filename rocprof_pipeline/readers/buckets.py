@@ -252,3 +252,8 @@ class RemoteFile(io.RawIOBase):
         if start >= min(tail_start, stop):
             return self._tail[start - tail_start : stop - tail_start]
         return self._bucket.read(self._path, f"{start}-{stop - 1}", self._etag)[0]
+
+    def read_at(self, size: int, offset: int) -> bytes:
+        """As pyarrow's files have it."""
+        self.seek(offset)
+        return self.read(size)

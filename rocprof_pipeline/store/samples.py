@@ -338,8 +338,6 @@ class _ChunkReader:
         def fill(group: int) -> None:
             if self.samples.is_large and self._read_pages(group, matrix):
                 return
-            flat = np.from_dlpack(self._read([group], ["values"])[0].chunk(0).values)
-
             (lists,) = self._read([group], ["values"])
             whole = lists.chunk(0) if lists.num_chunks == 1 else lists.combine_chunks()
             flat = np.from_dlpack(whole.flatten())

@@ -56,13 +56,17 @@ def test_no_damaged_byte_gives_other_values(tmp_path):
         assert found is None or np.array_equal(found, VALUES), at
 
 
-def test_a_lake_is_read_from_its_pages(tmp_path, monkeypatch):
-    rp.simulate(dispatches=300).write(tmp_path)
-    expected, filled = rp.scan(tmp_path).samples.collect(), []
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_lake_is_read_from_its_pages(tmp_path, monkeypatch, request, remote):
+    if remote:
+        request.getfixturevalue("s3")
+    lake = "s3://bucket/pages" if remote else tmp_path
+    rp.simulate(dispatches=300).write(lake)
+    expected, filled = rp.scan(lake).samples.collect(), []
     monkeypatch.setattr("rocprof_pipeline.kernels.inputs.LARGE_VALUES", 0)
     monkeypatch.setattr(
         "rocprof_pipeline.store.pages.read_lists",
         lambda *arguments: filled.append(read_lists(*arguments)) or filled[-1],
     )
-    assert_frame_equal(rp.scan(tmp_path).samples.collect(), expected)
+    assert_frame_equal(rp.scan(lake).samples.collect(), expected)
     assert set(filled) == {True}
