@@ -3,8 +3,8 @@
 from pkgutil import resolve_name
 
 _CONSTANTS = {
-    "Characters of a formula": "metrics.syntax:MAX_LENGTH",
-    "Nesting of a formula": "metrics.syntax:MAX_NESTING",
+    "Characters of a formula": "metrics.refusals:MAX_LENGTH",
+    "Nesting of a formula": "metrics.refusals:MAX_NESTING",
     "An index in `select`": "metrics.syntax:MAX_INDEX",
     "Operations in a metric, with those of the metrics it uses": "metrics.names:MAX_OPERATIONS",
     "Intermediate values of one query for one dispatch": "metrics.lowering:MAX_VALUES",

@@ -1,4 +1,4 @@
-"""Taking the repetition out of CSV lines, so that a parser sees each cell once."""
+"""Taking the repetition and the plain numbers out of CSV lines, so that a parser sees little."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,8 @@ _QUOTE, _COMMA, _NEWLINE = b'",\n'
 # What is noted of each line.
 RUN, LABEL, _LABEL_START, _LABEL_SIZE = range(4)
 NOTES = 4
+# In a matrix, in place of a value that is no plain decimal, and so left as text.
+LEFT = -1.0
 
 
 @scanning_kernel
@@ -62,6 +64,42 @@ def fold_lines(
         notes[line, _LABEL_START], notes[line, _LABEL_SIZE] = label, value - label
         at, line = end + tail, line + 1
     return int(heads_end), int(labels_end), int(values_end), int(line)
+
+
+@scanning_kernel
+def split_lines(
+    text: Bytes, slots: NDArray[np.int64], parts: Bytes, matrix: NDArray[np.float64]
+) -> tuple[int, int, int]:
+    """Put each line's cells into its row of `matrix`, at their `slots`. An empty one is NaN.
+
+    The two rows of `parts`, each as long as `text`, get lines: of the cells whose slot is -1, and
+    of each value that is `LEFT`. Returns how much of these is filled, and the number of lines:
+    nothing unless each line has a cell for every slot, and `matrix` a row for it.
+    """
+    at = line = rest_end = left_end = np.int64(0)
+    one, last = at + 1, len(slots) - 1
+    while at < len(text):
+        if line == len(matrix):
+            return 0, 0, 0
+        row = matrix[line]
+        for column in range(len(slots)):
+            slot, separator = slots[column], _NEWLINE if column == last else _COMMA
+            end, number = decimal(text, at, len(text))
+            if slot < 0 or end == len(text) or text[np.uint64(end)] != separator:
+                end, number = _cells_end(text, at, one), np.nan
+                if end < 0 or text[end] != separator:
+                    return 0, 0, 0
+            if slot < 0:
+                rest_end = _copy_line(text, at, end + 1, parts[0], rest_end)
+                parts[0, rest_end - 1] = _COMMA
+            else:
+                if number != number and (end > at or column == last):
+                    left_end, number = _copy_line(text, at, end + 1, parts[1], left_end), LEFT
+                row[np.uint64(slot)] = number
+            at = end + 1
+        parts[0, rest_end - 1] = _NEWLINE
+        line += 1
+    return int(rest_end), int(left_end), int(line)
 
 
 @scanning_kernel

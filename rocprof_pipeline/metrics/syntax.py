@@ -1,22 +1,18 @@
 """Parsing the counter language. Nothing here knows what a name means."""
 
 import math
-import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from itertools import accumulate, chain
 from typing import Any
 
 import lark
 
 from rocprof_pipeline.kernels.opcodes import Op
+from rocprof_pipeline.metrics.refusals import require_within_limits, syntax_error
 from rocprof_pipeline.tables.declarations import DIMENSIONS
-from rocprof_pipeline.tables.errors import ProfilerError, nearest
-from rocprof_pipeline.tables.status import Status
+from rocprof_pipeline.tables.errors import nearest
 
-MAX_LENGTH = 100_000
-MAX_NESTING = 1_000
 MAX_INDEX = 1_023
 
 REDUCTIONS = {"sum": Op.SUM, "avr": Op.AVR, "min": Op.MIN, "max": Op.MAX}
@@ -43,44 +39,25 @@ class Expression:
 
 @lru_cache(maxsize=4096)
 def parse(formula: str) -> Expression:
-    return parse_with(_parser(), formula)
-
-
-def parse_with(parser: Any, formula: str) -> Expression:
-    """Its errors point at the place, and leave it to the caller to name the metric."""
-    if len(formula) > MAX_LENGTH:
-        raise _refusal(f"the formula is longer than the limit of {MAX_LENGTH:,} characters")
-    depths = accumulate(1 if bracket == "(" else -1 for bracket in re.findall("[()]", formula))
-    signs = (len("".join(run.split())) for run in re.findall(r"[-+][-+\s]+", formula))
-    if max(chain(depths, signs), default=0) > MAX_NESTING:
-        raise _refusal(f"the formula is nested deeper than the limit of {MAX_NESTING:,}")
+    require_within_limits(formula)
     try:
-        return parser.parse(formula)
+        return _parser().parse(formula)
     except lark.UnexpectedCharacters as error:
-        raise _pointing(formula, error.pos_in_stream or 0, f"unexpected {error.char!r}") from None
+        raise syntax_error(
+            formula, error.pos_in_stream or 0, f"unexpected {error.char!r}"
+        ) from None
     except lark.UnexpectedToken as error:
         if error.token.type == "$END":
-            raise _pointing(formula, len(formula), "the formula ends too early") from None
+            raise syntax_error(formula, len(formula), "the formula ends too early") from None
         fault = _Misplaced(error.token, f"unexpected {error.token.value[:40]!r}")
     except _Misplaced as error:
         fault = error
-    raise _pointing(formula, fault.args[0].start_pos, fault.args[1])
+    raise syntax_error(formula, fault.args[0].start_pos, fault.args[1])
 
 
 def accumulated(name: str) -> str | None:
     """The plain counter behind an input such as `accumulate(SQ_LEVEL_WAVES,HIGH_RES)`."""
     return name[len("accumulate(") :].partition(",")[0] if name.startswith("accumulate(") else None
-
-
-def _refusal(message: str) -> ProfilerError:
-    return ProfilerError(message, Status.AST_GENERATION_FAILED)
-
-
-def _pointing(formula: str, position: int, cause: str) -> ProfilerError:
-    start = max(0, position - 60)
-    excerpt = re.sub(r"\s", " ", formula[start : position + 30])
-    place = f"syntax error at character {position + 1}"
-    return _refusal(f"{place}: {cause}\n    {excerpt}\n    {' ' * (position - start)}^")
 
 
 class _Misplaced(Exception):

@@ -8,9 +8,10 @@ import math
 import operator
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
+
+from msgspec import Struct
 
 from rocprof_pipeline.counters.layouts import MAX_INSTANCES, Dimensions, Span
 from rocprof_pipeline.kernels.opcodes import Op
@@ -21,8 +22,7 @@ from rocprof_pipeline.tables.status import Status
 UNPLACED = "unplaced"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Node:
+class Node(Struct, frozen=True, eq=False, weakref=True):
     """By `kind`, `detail` is a number's value, a counter's or column's name, or an `Op`.
 
     That of a selection is the indexes that it keeps along each of its operand's dimensions.
@@ -32,10 +32,10 @@ class Node:
     detail: Any
     operands: tuple["Node", ...]
     dimensions: Dimensions
+    size: int
 
-    @property
-    def size(self) -> int:
-        return size_of(self.dimensions)
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.detail}>"  # In full, a shared operand would be shown each time.
 
 
 _interned: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
@@ -45,11 +45,13 @@ _interning = threading.Lock()
 def _node(kind: str, detail: Any, operands: tuple[Node, ...], dimensions: Dimensions) -> Node:
     key = (kind, detail.hex() if kind == "number" else detail, operands, dimensions)
     with _interning:
-        return _interned.setdefault(key, Node(kind, detail, operands, dimensions))
+        return _interned.setdefault(
+            key, Node(kind, detail, operands, dimensions, size_of(dimensions))
+        )
 
 
 def size_of(dimensions: Dimensions) -> int:
-    return math.prod(extent for _, extent in dimensions)
+    return math.prod(extent for _, extent in dimensions) if dimensions else 1
 
 
 def number(value: float) -> Node:
@@ -81,7 +83,8 @@ def apply(op: Op, *operands: Node) -> Node:
     left, right = operands[:2]
     if op in ARITHMETIC and left.kind == right.kind == "number" and right.detail != 0:
         return number(ARITHMETIC[op](left.detail, right.detail))
-    return _node("apply", op, operands, lined_up(node.dimensions for node in operands))
+    shapes = [node.dimensions for node in operands]
+    return _node("apply", op, operands, lined_up(shapes) if any(shapes) else ())
 
 
 def lined_up(shapes: Iterable[Dimensions]) -> Dimensions:

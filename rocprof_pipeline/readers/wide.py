@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from rocprof_pipeline.counters.blocks import block_of, dimensions
 from rocprof_pipeline.counters.layouts import Block, Dimensions, Layout, Span
-from rocprof_pipeline.readers.delimited import Columns, CsvTable, find_table, key
+from rocprof_pipeline.readers.delimited import MATRIX, Columns, CsvTable, find_table, key
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.records import NO_AGENT, STATED, Item, Process, Rows, Section
 from rocprof_pipeline.readers.sdk.rows import KERNEL_TRAITS, kernel_ids, without_zero_times
@@ -346,14 +346,12 @@ def _read(
         Dispatches(table.file.name, arrangement.layout, slots),
         descriptive_names(table),
     )
-    for batch in table.batches(replace(descriptive, types=types)):
+    for batch in table.batches(replace(descriptive, types=types, matrix=tuple(counters))):
         if isinstance(batch, Diagnostic):
             yield batch
             continue
         rows = described(batch, names)
-        for name in descriptive.types:  # `drop` would take longer than the copy below.
-            batch.drop_in_place(name)
-        values = batch.to_numpy()
+        values = batch[MATRIX].to_numpy() if counters else np.empty((batch.height, 0))
         yield from dispatches.items(with_stored_duration(rows) if store_duration else rows, values)
     yield from arrangement.diagnostics(table.file.name)
     yield from dispatches.diagnostics()

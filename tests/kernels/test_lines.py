@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from rocprof_pipeline.kernels.lines import LABEL, NOTES, RUN, fold_lines
+from rocprof_pipeline.kernels.lines import LABEL, NOTES, RUN, fold_lines, split_lines
 
 
 def folded(text, column, room=100):
@@ -56,3 +56,12 @@ def test_a_short_line_folds_nothing():
 def test_a_value_is_exact_or_is_left_as_text(cell):
     [value] = folded(b"1,a,%s,2\n" % cell, 1)[2]
     assert value == cell or value == float(cell)
+
+
+@given(st.text('1.,"\n', max_size=40), st.integers(0, 4))
+def test_no_text_is_split_into_more_than_there_is_room_for(text, room):
+    codes = np.frombuffer(text.encode(), np.uint8)
+    parts, matrix = np.empty((2, len(codes)), np.uint8), np.empty((room, 2))
+    rest, _, lines = split_lines(codes, np.array([0, -1, 1]), parts, matrix)
+    assert bool(rest) == bool(lines)
+    assert lines <= min(room, text.count("\n"))

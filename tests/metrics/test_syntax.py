@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rocprof_pipeline as rp
-from rocprof_pipeline.metrics.syntax import MAX_LENGTH, MAX_NESTING, parse
+from rocprof_pipeline.metrics.refusals import MAX_LENGTH, MAX_NESTING
+from rocprof_pipeline.metrics.syntax import parse
 from tests.samples import profile_of, readings, table_of
 
 PROFILE = profile_of(table_of(readings(1)))

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocprof_pipeline.readers.delimited import Columns, find_table, table, windows
+from rocprof_pipeline.readers.delimited import MATRIX, Columns, find_table, table, windows
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.tables.errors import SourceError
 from tests.readers.saving import WAYS, written
@@ -74,17 +74,21 @@ def test_folded_lines_give_the_same_rows_and_the_same_losses(tmp_path, small_win
     assert (note.code, note.count) == ("damaged_record", 2)
 
 
+@pytest.mark.parametrize("shape", [{"listed": ("Name", "Value")}, {"matrix": ("Value",)}], ids=str)
 @pytest.mark.parametrize("line_break", [b"\n", b"\r\n", b"\r"])
-@pytest.mark.parametrize("odd", [b"", b"0.00000000e+00", b"-2", b"nan", b'"3"', b"1.5e+15", b"4 "])
-def test_an_odd_value_among_folded_lines_is_read_as_ever(tmp_path, monkeypatch, odd, line_break):
+@pytest.mark.parametrize(
+    "odd", [b"", b"0.00000000e+00", b"-1", b"nan", b'"3"', b"1.5e+15", b"4 ", b"4,5", b"x"]
+)
+def test_kernels_read_an_odd_value_as_ever(tmp_path, monkeypatch, odd, line_break, shape):
     rows = [(at // 5, f"c{at % 5}", at + 0.5, at // 5, at // 5 + 1) for at in range(200)]
-    path, columns = tmp_path / "table.csv", replace(COLUMNS, listed=("Name", "Value"))
+    path, columns = tmp_path / "table.csv", replace(COLUMNS, **shape)
     path.write_bytes(as_profiled(rows).replace(b",7.500000", b"," + odd).replace(b"\n", line_break))
 
     def read():
         items = list(find_table(SourceFile.at(path), "Row_Id").batches(columns))
         frames = [item for item in items if isinstance(item, pl.DataFrame)]
-        return str(pl.concat(frames).explode("Name", "Value").rows()), items[len(frames) :]
+        found = pl.concat(frames).explode(columns.listed or MATRIX)
+        return str(found.rows()), items[len(frames) :]
 
     plain = read()
     monkeypatch.setattr(table, "FOLDED_BYTES", 0)

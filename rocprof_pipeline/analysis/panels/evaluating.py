@@ -19,6 +19,7 @@ from rocprof_pipeline.metrics.tree import Node
 
 # Quantiles need all launches at once, so memory is bounded by taking only some trees at a time:
 # many for each reading of the samples, and few for each plan, whose results then stay in cache.
+# Samples that fit in memory are not copied, but picked from for each plan.
 _VALUES_READ_AT_ONCE = 1 << 25
 _VALUES_RUN_AT_ONCE = 1 << 19
 
@@ -52,11 +53,19 @@ class _Operand(NamedTuple):
 def evaluate(roots: Sequence[Node], terms: Terms, readings: Readings, groups: Groups) -> Values:
     """The value of each tree, which has no input outside an aggregate, for each group."""
     known: Values = {}
+    is_held = readings.hold(terms.inputs.values(), _VALUES_READ_AT_ONCE)
+
+    def read(operands: list[_Operand]) -> Values:
+        walked = tree.walk(each.root for each in operands)
+        leaves = [node for node in walked if node in terms.inputs]
+        return dict(zip(leaves, readings.values([terms.inputs[n] for n in leaves]), strict=True))
+
+    def aggregated(inputs: Values | None, few: list[_Operand]) -> Values:
+        return _aggregated(terms, groups, read(few) if inputs is None else inputs, known, few)
+
     for many in _slices(_operands(terms), _VALUES_READ_AT_ONCE // readings.rows_read):
-        leaves = [node for node in tree.walk(each.root for each in many) if node in terms.inputs]
-        inputs = dict(zip(leaves, readings.values([terms.inputs[n] for n in leaves]), strict=True))
+        work = partial(aggregated, None if is_held else read(many))
         for _, stage in groupby(many, lambda operand: operand.stage):
-            work = partial(_aggregated, terms, groups, inputs, known)
             for found in read_ahead(work, _slices([*stage], _VALUES_RUN_AT_ONCE // readings.rows)):
                 known |= found
     return _run(roots, known, len(groups.sizes))

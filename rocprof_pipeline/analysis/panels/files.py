@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from rocprof_pipeline.analysis.panels.syntax import PLACEHOLDER
 from rocprof_pipeline.metrics.documents import Entries, load_document
-from rocprof_pipeline.metrics.syntax import MAX_LENGTH
+from rocprof_pipeline.metrics.refusals import MAX_LENGTH
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError
 
 # AMD's panels for one architecture have at most 6,500 cells, and 300,000 characters of formulas.

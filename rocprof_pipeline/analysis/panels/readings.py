@@ -3,8 +3,8 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, cached_property
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -57,6 +57,8 @@ class Readings:
         self.rows = self.rows_read = rows
         self._capture, self._dispatches = capture, dispatches.sort("dispatch_key")
         self._keys = self._dispatches["dispatch_key"].to_numpy()
+        self._held: list[tuple[Block, int, NDArray[np.int64]]] = []
+        self._described = cache(self._read_described)
         self._levels = level_passes(capture)
         # rocprofiler-compute takes totals as they are stored, and never adds up the channels.
         self._add_up = not is_workload(capture)
@@ -116,18 +118,35 @@ class Readings:
         counters: dict[int, dict[str, int]] = defaultdict(dict)
         for at, (name, pass_id) in enumerate(inputs):
             if name in DESCRIPTIVE:
-                # Where that pass lacks a launch, the next one that has it stands in.
-                for each in (*(self._passes[::-1] if pass_id in self._passes else ()), pass_id):
-                    own = self._dispatches.filter(pass_id=each).drop_nulls(DESCRIPTIVE[name])
-                    values[at, own["row"]] = own[DESCRIPTIVE[name]].cast(pl.Float64)
+                values[at] = self._described(name, pass_id)
             else:
                 counters[pass_id][name] = at
         wanted = frozenset(s for names in counters.values() for n in names for s in _spans_of(n))
         slots: dict[tuple[Layout, int], _Slots] = {}
-        for block, pass_id, rows in self._blocks(wanted) if wanted else ():
+        for block, pass_id, rows in (self._held or self._blocks(wanted)) if wanted else ():
+            if pass_id not in counters:
+                continue
             if (block.layout, pass_id) not in slots:
                 slots[block.layout, pass_id] = self._slots(block.layout, counters[pass_id])
             slots[block.layout, pass_id].copy(block, values, rows)
+        return values
+
+    def hold(self, inputs: Iterable[Input], most_values: int) -> bool:
+        """Keep the samples of `inputs` at hand, if all samples together are no more than that."""
+        width = sum(max((each.width for each in its), default=0) for its in self._layouts.values())
+        if width * self.rows_read <= most_values:
+            wanted = frozenset(span for each in inputs for span in _spans_of(each.name))
+            self._held = list(self._blocks(wanted))
+        return bool(self._held)
+
+    def _read_described(self, name: str, pass_id: int) -> Reals:
+        values, column = np.full(self.rows_read, np.nan), DESCRIPTIVE[name]
+        passes, rows = (self._dispatches[key].to_numpy() for key in ("pass_id", "row"))
+        stated = self._dispatches[column].cast(pl.Float64).to_numpy()
+        # Where that pass lacks a launch, the next one that has it stands in.
+        for each in (*(self._passes[::-1] if pass_id in self._passes else ()), pass_id):
+            own = (passes == each) & ~np.isnan(stated)
+            values[rows[own]] = stated[own]
         return values
 
     def _passes_of_level(self, level: str, accumulators: list[str], passes: list[int]) -> list[int]:
@@ -140,7 +159,8 @@ class Readings:
 
     def _has(self, name: str, pass_id: int) -> bool:
         if name in DESCRIPTIVE:
-            return self._dispatches.filter(pass_id=pass_id)[DESCRIPTIVE[name]].count() > 0
+            own = self._dispatches["pass_id"] == pass_id
+            return self._dispatches[DESCRIPTIVE[name]].filter(own).count() > 0
         return any(self._place(name, layout) for layout in self._layouts[pass_id])
 
     def _place(self, name: str, layout: Layout) -> slice | None:

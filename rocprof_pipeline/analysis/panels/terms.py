@@ -11,10 +11,9 @@ from typing import NamedTuple
 from rocprof_pipeline.analysis.panels.files import Release
 from rocprof_pipeline.analysis.panels.machine import EMPIRICAL, STATED, derived
 from rocprof_pipeline.analysis.panels.readings import Input, NotCollected
-from rocprof_pipeline.analysis.panels.syntax import PLACEHOLDER, postfix
+from rocprof_pipeline.analysis.panels.syntax import PLACEHOLDER, Part, postfix
 from rocprof_pipeline.kernels.opcodes import Op
 from rocprof_pipeline.metrics import tree
-from rocprof_pipeline.metrics.syntax import Expression
 from rocprof_pipeline.metrics.tree import Node, apply
 from rocprof_pipeline.tables.errors import ProfilerError, nearest
 
@@ -109,7 +108,7 @@ _OPERATORS: dict[str, Callable[..., Node]] = {
     ">=": lambda left, right: apply(Op.LESS_EQUAL, right, left),
     **dict.fromkeys(("&", "and"), _logical(Op.MINIMUM)),
     **dict.fromkeys(("|", "or"), _logical(Op.MAXIMUM)),
-    "if": _of(Op.WHERE),
+    "else": lambda value, condition, other: apply(Op.WHERE, condition, value, other),
 }
 _AGGREGATES = ("AVG", "SUM", "MIN", "MAX", "MEDIAN", "STD")
 _PAIRWISE = {
@@ -167,7 +166,7 @@ class Terms:
                 name = part.detail.replace(PLACEHOLDER, str(channel))
                 stack.append(self._leaf(part.kind, name, level, formula))
                 continue
-            operands = stack[-len(part.operands) :]
+            operands = stack[-part.operands :]
             stack[-len(operands) :] = [self._applied(part, operands, formula)]
         return formula._replace(term=stack[0])
 
@@ -206,7 +205,7 @@ class Terms:
         formula.missing.extend(inner.missing)
         return inner.term
 
-    def _applied(self, part: Expression, operands: list[Term], formula: Formula) -> Term:
+    def _applied(self, part: Part, operands: list[Term], formula: Formula) -> Term:
         name, first, count = part.detail, operands[0], len(operands)
         if part.kind == "operator":
             return _combined(_OPERATORS[name], operands)

@@ -9,6 +9,7 @@ from itertools import islice
 import polars as pl
 
 MAX_TITLE_LINES = 100
+MATRIX = ""  # No column that is read has this name.
 _SEPARATORS = ",;\t|"
 LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\r|\n|$)")
 
@@ -27,6 +28,8 @@ class Columns:
     end, by which a last line that stops within its end is known to be cut. `listed` names a
     label and a value that come as lists, the labels as Categorical: adjacent records that differ
     in nothing else may then come as one row, which makes a long table several times as fast.
+    `matrix` names Float64 columns, in the table's order, that come as one array, `MATRIX`, with
+    NaN for an empty cell.
     """
 
     types: Mapping[str, pl.DataType]
@@ -34,6 +37,7 @@ class Columns:
     free_text: str | None = None
     interval: tuple[str, str] | None = None
     listed: tuple[str, str] | None = None
+    matrix: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rocprof_pipeline.readers.delimited.header import Columns, Header
-from rocprof_pipeline.readers.delimited.windows import Piece
+from rocprof_pipeline.readers.delimited.header import MATRIX, Columns, Header
+from rocprof_pipeline.readers.delimited.windows import PIECE_BYTES, Piece
 
 # The position and the type of each column to read.
 Cells = Mapping[str, tuple[int, pl.DataType]]
 
 _MOST_COMMAS_IN_TEXT = 1 << 16
-_PIECE_BYTES = 1 << 19
+_SEARCHED_BYTES = 1 << 19
 _QUOTE, _COMMA, _NEWLINE, _PLUS, _MINUS, _ZERO, _SMALL_E, _CAPITAL_E = b'",\n+-0eE'
 _LEAST_LINES_A_RUN = 2.5
 
@@ -65,8 +66,8 @@ def _positions(lines: bytes, byte: int) -> NDArray[np.int64]:
     codes, found = np.frombuffer(lines, np.uint8), [np.empty(0, np.int64)]
     start = lines.find(byte)
     while start >= 0:
-        found.append(start + np.flatnonzero(codes[start : start + _PIECE_BYTES] == byte))
-        start = lines.find(byte, start + _PIECE_BYTES)
+        found.append(start + np.flatnonzero(codes[start : start + _SEARCHED_BYTES] == byte))
+        start = lines.find(byte, start + _SEARCHED_BYTES)
     return np.concatenate(found)
 
 
@@ -93,7 +94,7 @@ def folds_well(header: Header, columns: Columns, sample: pl.DataFrame) -> bool:
     """Whether the lines can be folded, and those of `sample` have enough in common."""
     assert columns.listed
     label, value = (header[name] for name in columns.listed)
-    foldable = header.separator == "," and label > 0 and value == label + 1
+    foldable = label > 0 and value == label + 1
     return foldable and sample.height >= _LEAST_LINES_A_RUN * sample.drop(columns.listed).n_unique()
 
 
@@ -112,9 +113,7 @@ def read_folded(pieces: Iterable[Piece], header: Header, columns: Columns) -> pl
     if not (folded := _folded(pieces, header[label], len(header.names))):
         return None
     (heads, labels, hard), (lengths, label_of, values) = folded
-    others = {name: kind for name, kind in columns.types.items() if name not in columns.listed}
-    required = tuple(name for name in columns.required if name in others)
-    frame = read_regular(heads, header, replace(columns, types=others, required=required))
+    frame = read_regular(heads, header, _without(columns, columns.listed))
     names = parsed(labels, 1, {label: (0, pl.Categorical())})
     if frame is None or names is None:
         return None
@@ -152,3 +151,52 @@ def _folded(
         parts.append((np.bincount(notes[:lines, RUN]), label_of, values[:lines].copy()))
         labels = label_of.max() + 1
     return [*map(b"".join, texts)], [*map(np.concatenate, zip(*parts, strict=True))]
+
+
+def with_matrix(frame: pl.DataFrame, columns: Columns) -> pl.DataFrame:
+    """The frame with its `matrix` columns as one."""
+    if not columns.matrix:
+        return frame
+    joined = set(columns.matrix)
+    others = pl.DataFrame(
+        [frame.drop_in_place(name) for name in frame.columns if name not in joined]
+    )
+    return others.hstack([pl.Series(MATRIX, frame.to_numpy(order="c"))])
+
+
+def read_split(
+    pieces: Iterable[Piece], size: int, header: Header, columns: Columns
+) -> pl.DataFrame | None:
+    """Like `read_regular` and then `with_matrix`, for pieces of at most `size` bytes in all."""
+    from rocprof_pipeline.kernels.lines import LEFT, split_lines
+
+    slots = np.full(len(header.names), -1)
+    slots[[header[name] for name in columns.matrix]] = np.arange(len(columns.matrix))
+    # Room that is not used is never touched.
+    matrix = np.empty((size // len(slots), len(columns.matrix)))
+    parts = np.empty((2, min(size, PIECE_BYTES)), np.uint8)
+    texts: tuple[list[bytes], ...] = ([], [])
+    rows = 0
+    for piece in pieces:
+        *sizes, lines = split_lines(piece, slots, parts, matrix[rows:])
+        if not lines:
+            return None
+        for text, part, filled in zip(texts, parts, sizes, strict=True):
+            text.append(part[:filled].tobytes())
+        rows += lines
+    matrix.resize((rows, len(columns.matrix)), refcheck=False)
+    rest, left = map(b"".join, texts)
+    narrow = replace(header, names=tuple(compress(header.names, slots < 0)))
+    if (frame := read_regular(rest, narrow, _without(columns, columns.matrix))) is None:
+        return None
+    if left:
+        if (values := parsed(left, 1, {MATRIX: (0, pl.Float64())})) is None:
+            return None
+        matrix[matrix == LEFT] = values[MATRIX].to_numpy()
+    return frame.hstack([pl.Series(MATRIX, matrix)])
+
+
+def _without(columns: Columns, names: Iterable[str]) -> Columns:
+    gone = set(names)
+    types = {name: kind for name, kind in columns.types.items() if name not in gone}
+    return Columns(types, tuple(name for name in columns.required if name in types))

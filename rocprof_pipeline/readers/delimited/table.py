@@ -10,7 +10,14 @@ from rocprof_pipeline.kernels.threads import read_ahead
 from rocprof_pipeline.readers.delimited import numbers
 from rocprof_pipeline.readers.delimited.careful import CarefulReading, read_unended
 from rocprof_pipeline.readers.delimited.header import Columns, Header, find_header
-from rocprof_pipeline.readers.delimited.regular import folds_well, listed, read_folded, read_regular
+from rocprof_pipeline.readers.delimited.regular import (
+    folds_well,
+    listed,
+    read_folded,
+    read_regular,
+    read_split,
+    with_matrix,
+)
 from rocprof_pipeline.readers.delimited.windows import (
     MAX_RECORD_BYTES,
     Window,
@@ -109,10 +116,11 @@ class CsvTable:
         return replace(columns, types=types, free_text=free_text)
 
     def _readings(self, columns: Columns) -> Iterator[Reading]:
-        large = columns.listed and self.size >= FOLDED_BYTES
-        folds = large and folds_well(self.header, columns, self.ends(columns))
+        large = self.size >= FOLDED_BYTES and self.header.separator == ","
+        folds = large and columns.listed and folds_well(self.header, columns, self.ends(columns))
         size = self._windows.usual_size * (_WINDOWS_FOLDED if folds else 1)
-        read = partial(self._folded if folds else self._plain, columns=columns)
+        by_kernel = folds or (large and columns.matrix)
+        read = partial(self._by_kernel if by_kernel else self._plain, columns=columns)
         windows = self._windows.between(*(self.stretch or (self.header.end, self.size)), size)
         coarse = False
         for readings in (read_ahead if self.size > size else map)(read, windows):
@@ -130,11 +138,15 @@ class CsvTable:
         if cause := self.file.damage or (not ended and "it stops within its header"):
             yield pl.DataFrame(), [Diagnostic("cut_file", self.file.name, cause)]
 
-    def _folded(self, window: Window, columns: Columns) -> list[Reading]:
+    def _by_kernel(self, window: Window, columns: Columns) -> list[Reading]:
         start, stop = window
         end = stop or self.size
         pieces = self._windows.pieces(start, end)
-        if (frame := read_folded(pieces, self.header, columns)) is not None:
+        if columns.listed:
+            frame = read_folded(pieces, self.header, columns)
+        else:
+            frame = read_split(pieces, end - start, self.header, columns) if stop else None
+        if frame is not None:
             return [(frame, [])]
         smaller = self._windows.between(start, end, self._windows.usual_size)
         return [reading for each in smaller for reading in self._plain(each, columns)]
@@ -148,7 +160,7 @@ class CsvTable:
             frame, diagnostics = self._whole_lines(lines, columns)
             message = f"a line is over {MAX_RECORD_BYTES:,} bytes long, and reading ends there"
             diagnostics.append(Diagnostic("damaged_record", self.file.name, message))
-        return [(listed(frame, columns), diagnostics)]
+        return [(with_matrix(listed(frame, columns), columns), diagnostics)]
 
     def _reading(self, window: bytes, columns: Columns) -> Reading:
         frame, diagnostics = self._whole_lines(window, columns)

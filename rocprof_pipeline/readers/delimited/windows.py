@@ -17,6 +17,7 @@ from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.tables.errors import SourceError
 
 WINDOW_BYTES = 4 << 20
+PIECE_BYTES = 1 << 20
 MAX_RECORD_BYTES = 4 << 20
 _PROBE_BYTES = 1 << 15
 _END_BYTES = 1 << 16
@@ -58,7 +59,7 @@ class Windows:
 
         They end with an empty piece where a line is too long or has no line feed.
         """
-        room = bytearray(self.usual_size // 4)
+        room = bytearray(min(PIECE_BYTES, self.usual_size))
         with opened(self.file) as stream:
             while start < end:
                 stream.seek(start)
