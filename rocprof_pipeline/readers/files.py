@@ -25,6 +25,7 @@ CHANGED = "it has changed since it was scanned. Scan it again."
 _GONE = "it has changed since it was scanned: it is no longer there."
 _COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
 _PART_BYTES = 1 << 24
+_END_BYTES = 1 << 17
 # Holds the first block of a stream, which zstd needs whole.
 _COMPRESSED_HEAD_BYTES = 1 << 20
 
@@ -139,6 +140,15 @@ class SourceFile:
         else:
             with self._reaching(), self.local().open("rb") as content:
                 yield content
+
+    @cached_property
+    def packed_ends(self) -> tuple[int, bytes, bytes] | None:
+        """The size, start and end of a large compressed file's content, without a copy on disk."""
+        if self.size <= _END_BYTES or not self.compressed:
+            return None
+        size, last = self.tail(_END_BYTES)
+        with self.stream() as content:
+            return size, content.read(_END_BYTES), last
 
     def tail(self, length: int) -> tuple[int, bytes]:
         """The size of the content, and its last bytes."""

@@ -1,6 +1,7 @@
 import csv
 import gzip
 from dataclasses import replace
+from random import Random
 
 import polars as pl
 import pytest
@@ -249,3 +250,17 @@ def test_no_name_moves_a_value_into_another_column(read, names):
     rows = [(at, name, at + 0.5, at + 10, at + 20) for at, name in enumerate(names)]
     found, notes = read(as_profiled(rows))
     assert ([row[:1] + row[2:] for row in found], notes) == ([r[:1] + r[2:] for r in rows], {})
+
+
+@pytest.mark.parametrize("kept", [1, 0.8])
+def test_the_ends_of_a_compressed_file_need_no_copy_unless_it_is_cut(tmp_path, kept):
+    random = Random(0)
+    rows = [(at, f"{random.random()}", 0.5, at, at + 1) for at in range(20_000)]
+    packed = gzip.compress(as_profiled(rows))
+    (tmp_path / "table.csv.gz").write_bytes(packed[: int(len(packed) * kept)])
+    file = SourceFile.at(tmp_path / "table.csv.gz")
+    ends = find_table(file, "Row_Id").ends(COLUMNS).rows()
+    assert ("_unpacked" in vars(file)) == (kept < 1)
+    whole = find_table(file, "Row_Id").read(COLUMNS)[0].rows()
+    assert (ends[0], ends[-1]) == (whole[0], whole[-1])
+    assert whole == rows[: len(whole) if kept < 1 else None]

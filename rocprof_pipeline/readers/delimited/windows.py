@@ -35,6 +35,8 @@ class Windows:
     @cached_property
     def size(self) -> int:
         """Bytes of content."""
+        if self.file.packed_ends:
+            return self.file.packed_ends[0]
         with opened(self.file) as stream:
             return stream.seek(0, os.SEEK_END)
 
@@ -50,6 +52,12 @@ class Windows:
             start = stop or end
 
     def read(self, start: int, stop: int) -> bytes:
+        if self.file.packed_ends:
+            size, first, last = self.file.packed_ends
+            if stop <= len(first):
+                return first[start:stop]
+            if start >= (offset := size - len(last)):
+                return last[start - offset : max(start, stop) - offset]
         with opened(self.file) as stream:
             stream.seek(start)
             return stream.read(max(0, stop - start))
