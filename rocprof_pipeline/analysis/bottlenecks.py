@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from rocprof_pipeline.analysis import verdicts
-from rocprof_pipeline.analysis.answers import timed
-from rocprof_pipeline.analysis.occupancy import occupancy_limits, registers_are_halved
+from rocprof_pipeline.analysis.occupancy import by_shape, occupancy_limits, registers_are_halved
 from rocprof_pipeline.analysis.peaks import LEVELS, REMOTE, Peak, checked, peaks_of
-from rocprof_pipeline.analysis.statistics import duration_stats
 from rocprof_pipeline.query.journal import Journal
 from rocprof_pipeline.query.lazy import Request, lazy_frame
 from rocprof_pipeline.query.selection import By, Selection
@@ -74,7 +72,7 @@ def bottlenecks(selection: Selection, by: By, own: Peaks) -> pl.LazyFrame:
 
     def produce(request: Request) -> Iterator[pl.DataFrame]:
         for part in selection.parts():
-            for frame, _ in judged(part, keys, given):
+            for _, frame, _ in judged(part, keys, given):
                 yield part.scope.labelled(conform(frame, schema), request.columns)
 
     return lazy_frame({**schema, "capture_id": pl.String()}, produce)
@@ -86,8 +84,8 @@ def judged(
     given: Mapping[str, float],
     more: Figures | None = None,
     amend: Callable[[pl.LazyFrame], pl.LazyFrame] = lambda figures: figures,
-) -> Iterator[tuple[pl.DataFrame, GpuKind]]:
-    """For each kind of GPU of one capture, a row for each group.
+) -> Iterator[tuple[GpuKind, pl.DataFrame, pl.DataFrame]]:
+    """Each kind of GPU of one capture, with a row for each group, and its launches `by_shape`.
 
     `more` figures are computed in the same reading, and `amend` sees all before they are judged.
     """
@@ -96,11 +94,12 @@ def judged(
         gpu = verdicts.Gpu(
             catalog.agent, kind.peaks, catalog.find, cache(partial(_request, catalog))
         )
-        figures = _figures(
-            kind.part_of(capture), keys, catalog, verdicts.FIGURES | dict(more or {})
-        )
+        own, wanted = kind.part_of(capture), verdicts.FIGURES | dict(more or {})
+        launches = by_shape(own.table("dispatches", *keys), keys).collect(engine="streaming")
+        figures = _figures(own, launches.lazy(), keys, catalog, wanted)
         frame = verdicts.with_verdicts(amend(figures), gpu)
-        yield frame.with_columns(architecture=pl.lit(gpu.agent.architecture)).collect(), kind
+        frame = frame.with_columns(architecture=pl.lit(gpu.agent.architecture))
+        yield kind, frame.collect(), launches
 
 
 def _gpu_kinds(capture: Selection, given: Mapping[str, float]) -> list[GpuKind]:
@@ -115,16 +114,20 @@ def _gpu_kinds(capture: Selection, given: Mapping[str, float]) -> list[GpuKind]:
 
 
 def _figures(
-    capture: Selection, keys: list[str], catalog: "Catalog", wanted: Figures
+    capture: Selection, launches: pl.LazyFrame, keys: list[str], catalog: "Catalog", wanted: Figures
 ) -> pl.LazyFrame:
-    dispatches, kernels = capture.table("dispatches", *keys), capture.table("kernels")
+    kernels, total = capture.table("kernels"), pl.col("total_ns")
     if halved := registers_are_halved(kernels, catalog.agent):
         seen = "its counts of vector registers are half the true ones"
         capture.report(Diagnostic("halved_registers", capture.captures[0].name, seen))
     formulas = _formulas(capture, catalog, wanted)
-    others = [occupancy_limits(timed(dispatches), kernels, catalog.agent, keys, halved=halved)]
+    others = [occupancy_limits(launches, kernels, catalog.agent, keys, halved=halved)]
     others += [_evaluated(capture, formulas, keys).lazy()] if formulas else []
-    figures = duration_stats(dispatches, keys).select(*keys, "calls", "total_ns")
+    figures = (
+        launches.group_by(keys)
+        .agg(pl.sum("calls"), pl.when(total.count() > 0).then(total.sum()))
+        .sort(total, *keys, descending=[True] + [False] * len(keys), nulls_last=True)
+    )
     for other in others:
         figures = figures.join(other, keys, "left", nulls_equal=True, maintain_order="left")
     lacking = (name for name in wanted if name not in formulas)

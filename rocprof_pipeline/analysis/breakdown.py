@@ -1,10 +1,10 @@
 """Each GPU's time, split into parts that add up: compute, what compute does not hide, and idle."""
 
-import numpy as np
 import polars as pl
 
 from rocprof_pipeline.analysis.answers import each_capture, percent
 from rocprof_pipeline.analysis.gpu_work import gpu_work
+from rocprof_pipeline.analysis.stretches import Cover
 from rocprof_pipeline.query.lazy import lazy_frame
 from rocprof_pipeline.query.selection import Selection
 
@@ -40,7 +40,7 @@ def _figures(capture: Selection) -> pl.DataFrame:
             own[name].to_numpy() for name in ("start_ns", "end_ns", "copy", "collective")
         )
         compute, uncopied, busy, collective, copy = (
-            union_ns(starts[chosen], ends[chosen])
+            Cover(starts[chosen], ends[chosen]).total
             for chosen in (~(is_copy | is_collective), ~is_copy, ..., is_collective, is_copy)
         )
         total, ranks = int(ends.max() - starts.min()), own["rank"].drop_nulls().unique()
@@ -49,10 +49,3 @@ def _figures(capture: Selection) -> pl.DataFrame:
             (agent_id, ranks[0] if len(ranks) == 1 else None, *parts, total, collective, copy)
         )
     return pl.DataFrame(rows, _SCHEMA, orient="row")
-
-
-def union_ns(starts: np.ndarray, ends: np.ndarray) -> int:
-    """Sorted apart, starts and ends cover the same time, and no interval reaches past the next."""
-    starts, ends = np.sort(starts), np.sort(ends)
-    starts[1:] = np.maximum(starts[1:], ends[:-1])
-    return int((ends - starts).sum())

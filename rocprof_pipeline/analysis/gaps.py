@@ -8,6 +8,7 @@ import polars as pl
 from rocprof_pipeline.analysis.answers import DURATION, Summarised, each_capture, has_times, percent
 from rocprof_pipeline.analysis.busy import gaps_between_kernels, with_work
 from rocprof_pipeline.analysis.gpu_work import gpu_work
+from rocprof_pipeline.analysis.stretches import Cover
 from rocprof_pipeline.assembly.ranges import NO_RANGE
 from rocprof_pipeline.query.attribution import attributed
 from rocprof_pipeline.query.lazy import Request, lazy_frame
@@ -144,14 +145,8 @@ def _copied_ns(capture: Selection, gaps: pl.DataFrame) -> np.ndarray:
     found = np.zeros(gaps.height, np.int64)
     copies = gpu_work(capture).filter(pl.col("table") > 0).drop_nulls(["agent_id", "duration_ns"])
     for (agent_id,), own in copies.group_by("agent_id"):
-        starts, ends = (np.sort(own[name].to_numpy()) for name in ("start_ns", "end_ns"))
-        starts[1:] = np.maximum(starts[1:], ends[:-1])
-        done, chosen = np.append(0, (ends - starts).cumsum()), gaps["agent_id"] == agent_id
-        for name, sign in (("start_ns", -1), ("end_ns", 1)):
-            at = gaps[name].filter(chosen).to_numpy()
-            over = ends.searchsorted(at)
-            begun = (at - starts[over.clip(max=len(starts) - 1)]).clip(0) * (over < len(starts))
-            found[chosen.to_numpy()] += sign * (done[over] + begun)
+        chosen = gaps["agent_id"] == agent_id
+        found[chosen.to_numpy()] = Cover.of(own).during(gaps["start_ns", "end_ns"].filter(chosen))
     return found
 
 

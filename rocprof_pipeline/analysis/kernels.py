@@ -12,6 +12,7 @@ import polars as pl
 from rocprof_pipeline.analysis.answers import DURATION, TOTAL_NS, has_times, intervals, timed
 from rocprof_pipeline.analysis.bottlenecks import Figures, GpuKind, judged
 from rocprof_pipeline.analysis.occupancy import launch_shapes
+from rocprof_pipeline.analysis.stretches import Cover
 from rocprof_pipeline.analysis.verdicts import UNITS
 from rocprof_pipeline.counters.gpus import Family, family_of, top_clock
 from rocprof_pipeline.planning.goals import ADVICE_FIGURES
@@ -24,12 +25,16 @@ _MOST_UNMATCHED = 0.25
 
 @dataclass(frozen=True, eq=False)
 class Gpus:
-    """The GPUs of one kind in one capture, with a row of figures for each group of launches."""
+    """The GPUs of one kind in one capture, with a row of figures for each group of launches.
+
+    `launches` are as `by_shape` counts them.
+    """
 
     capture: Selection
     kind: GpuKind
     keys: Sequence[str]
     frame: pl.DataFrame
+    launches: pl.DataFrame
 
     @cached_property
     def agent(self) -> Agent:
@@ -45,8 +50,7 @@ class Gpus:
 
     @cached_property
     def shapes(self) -> dict[tuple[Any, ...], list[dict[str, Any]]]:
-        launches = timed(self.capture.table("dispatches", *self.keys))
-        frame = launch_shapes(launches, self.capture.table("kernels"), self.agent, self.keys)
+        frame = launch_shapes(self.launches.lazy(), self.capture.table("kernels"), self.agent)
         found = defaultdict(list)
         for row in frame.collect().iter_rows(named=True):
             found[tuple(row[key] for key in self.keys)].append(row)
@@ -73,17 +77,14 @@ class Gpus:
         )
         if source.description.merged or (is_one_queue and queues.count()):
             return {}
-        start, end = pl.col("start_ns"), pl.col("end_ns")
-        earlier = (end.cum_max().shift().over("agent_id") - start).clip(0)
-        later = (pl.min_horizontal(end, end.shift(-1)) - start.shift(-1)).clip(0).over("agent_id")
-        shares = (
-            launches.select("agent_id", "kernel_name", start, end, DURATION)
-            .sort(start)
-            .with_columns(shared=pl.min_horizontal(pl.sum_horizontal(earlier, later), DURATION))
-            .group_by("kernel_name")
-            .agg(pl.sum("shared") / DURATION.sum())
+        columns = "agent_id", "kernel_name", "start_ns", "end_ns", "duration_ns"
+        gpus = launches.select(columns).collect().partition_by("agent_id")
+        if not gpus:
+            return {}
+        shared = pl.concat(
+            its.with_columns(shared=Cover.of(its).shared().during(its)) for its in gpus
         )
-        return dict(shares.collect().iter_rows())
+        return dict(shared.group_by("kernel_name").agg(pl.sum("shared") / DURATION.sum()).rows())
 
     def kernels(self) -> Iterator["Kernel"]:
         return (Kernel(row, self) for row in self.frame.iter_rows(named=True))
@@ -156,7 +157,7 @@ def figures_of(
         )
 
     found = judged(capture, list(keys), given, {**ADVICE_FIGURES, **(more or {})}, with_times)
-    return [Gpus(kind.part_of(capture), kind, keys, frame) for frame, kind in found]
+    return [Gpus(kind.part_of(capture), kind, keys, *frames) for kind, *frames in found]
 
 
 def _times_beside(capture: Selection) -> pl.DataFrame | None:

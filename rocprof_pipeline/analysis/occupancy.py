@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from rocprof_pipeline.analysis.answers import DURATION
+from rocprof_pipeline.analysis.answers import TOTAL_NS, timed
 from rocprof_pipeline.counters.gpus import HALVED_VGPRS, Family, family_of, has_fault
 from rocprof_pipeline.tables.agents import Agent
 
@@ -18,8 +18,17 @@ _SIZE = pl.when(pl.col("workgroup_size") > 0).then("workgroup_size")
 _WORKGROUPS = pl.when(pl.col("grid_size") > 0).then((pl.col("grid_size") / _SIZE).ceil())
 
 
+def by_shape(dispatches: pl.LazyFrame, by: Sequence[str]) -> pl.LazyFrame:
+    """The `calls` and the `total_ns` of each way in which a group was launched."""
+    # A kernel's key tells its name, and is quicker to group by.
+    named = [name for name in by if name in ("kernel_name", "short_name")]
+    keys = (name for name in dict.fromkeys([*by, *_SHAPE, "scratch_bytes"]) if name not in named)
+    figures = {"calls": pl.len().cast(pl.Int64), "total_ns": TOTAL_NS}
+    return timed(dispatches).group_by(keys).agg(*map(pl.first, named), **figures)
+
+
 def occupancy_limits(
-    dispatches: pl.LazyFrame,
+    launches: pl.LazyFrame,
     kernels: pl.LazyFrame,
     agent: Agent,
     by: Sequence[str],
@@ -28,15 +37,15 @@ def occupancy_limits(
 ) -> pl.LazyFrame:
     """The occupancy limit and its limiter, and more, of each group's costliest launch shape.
 
-    `halved` is what `registers_are_halved` says. Where it cannot tell, the registers are taken as
-    they are, and `limit_if_halved` has the other reading.
+    `launches` are of `by_shape`, and `halved` is what `registers_are_halved` says. Where that
+    cannot tell, the registers are taken as they are, and `limit_if_halved` has the other reading.
     """
     registers = kernels.select(
         "kernel_key", "vgpr_count", "accum_vgpr_count", "sgpr_count", "used_vgprs"
     )
     shapes = (
-        dispatches.group_by(*dict.fromkeys([*by, *_SHAPE]))
-        .agg(cost=DURATION.sum())
+        launches.group_by(*dict.fromkeys([*by, *_SHAPE]))
+        .agg(cost=pl.sum("total_ns"))
         .sort("cost", *_SHAPE, descending=True, nulls_last=True)
         .unique(by, keep="first")
         .join(registers, on="kernel_key", how="left")
@@ -52,10 +61,8 @@ def occupancy_limits(
     )
 
 
-def launch_shapes(
-    dispatches: pl.LazyFrame, kernels: pl.LazyFrame, agent: Agent, by: Sequence[str]
-) -> pl.LazyFrame:
-    """A row for each way in which a group was launched, the costliest first.
+def launch_shapes(launches: pl.LazyFrame, kernels: pl.LazyFrame, agent: Agent) -> pl.LazyFrame:
+    """The rows of `by_shape` with their resources, the costliest first.
 
     `resident` is how many of its workgroups the GPU has room for at once.
     """
@@ -66,13 +73,10 @@ def launch_shapes(
     if family and cus:
         slots = cus * family.simds_per_cu * family.resources.waves_per_simd
         resident = (room / 100 * slots / (_SIZE / family.wave_sizes[0]).ceil()).round()
-    shape = dict.fromkeys([*by, *_SHAPE, "scratch_bytes"])
+    resources = kernels.select("kernel_key", "^.*gpr_count$", "used_vgprs", "^.*gpr_spills$")
     return (
-        dispatches.group_by(*shape)
-        .agg(calls=pl.len(), total_ns=DURATION.sum())
-        .join(
-            kernels.select("kernel_key", "^.*gpr_count$", "used_vgprs"), on="kernel_key", how="left"
-        )
+        launches.join(resources, on="kernel_key", how="left")
+        .with_columns(pl.col("total_ns").fill_null(0))
         .sort("total_ns", "calls", *_SHAPE, descending=True, nulls_last=True)
         .with_columns(
             workgroups=_WORKGROUPS,

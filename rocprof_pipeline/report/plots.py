@@ -143,7 +143,7 @@ class Plots:
             raise ProfilerError("A roofline is of one kind of GPU. Choose one with filter().")
         if not found:
             raise ProfilerError(_NOTHING)
-        kernels, kind = found[0]
+        kind, kernels, _ = found[0]
         return roofline_of(selection, kernels, kind.peaks, level, top)
 
     def diff(self, after: Any, *, by: str = "kernel_name", top: int = 10) -> "alt.LayerChart":

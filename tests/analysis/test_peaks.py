@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import rocprof_pipeline as rp
-from rocprof_pipeline.analysis.occupancy import occupancy_limits
+from rocprof_pipeline.analysis.occupancy import by_shape, occupancy_limits
 from rocprof_pipeline.analysis.peaks import checked, peaks_of
 from rocprof_pipeline.tables.agents import Agent
 from rocprof_pipeline.tables.errors import ProfilerError
@@ -84,7 +84,7 @@ def test_a_bad_peak_is_refused(given, message):
 def test_what_limits_occupancy(changes, expected):
     kernel = {"kernel_key": 1, "vgpr_count": 32, "sgpr_count": 32, "lds_bytes": 0}
     kernel |= {"workgroup_size": 256, "grid_size": 2**24, **changes}
-    tables = table("dispatches", kernel), table("kernels", kernel)
+    tables = by_shape(table("dispatches", kernel), ["kernel_name"]), table("kernels", kernel)
     limits = occupancy_limits(*tables, Agent.of(MI300X), ["kernel_name"])
     assert limits.collect().row(0)[1:3] == expected
 
@@ -181,6 +181,6 @@ def test_lds_that_the_file_does_not_state_leaves_the_limit_unknown(shared):
 def test_what_limits_occupancy_on_a_radeon(architecture, changes, expected):
     kernel = {"kernel_key": 1, "vgpr_count": 32, "sgpr_count": 128, "lds_bytes": 0}
     kernel |= {"workgroup_size": 256, "grid_size": 2**24, **changes}
-    tables = table("dispatches", kernel), table("kernels", kernel)
+    tables = by_shape(table("dispatches", kernel), ["kernel_name"]), table("kernels", kernel)
     agent = Agent.of({"name": architecture, "cu_count": 64})
     assert occupancy_limits(*tables, agent, ["kernel_name"]).collect().row(0)[1:3] == expected

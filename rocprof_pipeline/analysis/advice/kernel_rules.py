@@ -42,6 +42,8 @@ _WIDEST_ACCESS = 16
 # The share of the published bandwidth that AMD's own benchmark reaches.
 _ATTAINABLE = 0.8
 _READS_MORE = re.compile(r"(?i)reduc|gem[mv]|mat_?mul|mul_mat|Cijk_|conv|attn|attention|fmha")
+# hipBLASLt, rocBLAS and MIOpen have weighed other tiles for these, and the user chooses no grid.
+_TUNED_GEMM = re.compile(r"(?:Custom_)?Cijk_|igemm_(?:fwd|bwd|wrw)_")
 
 
 @rule(
@@ -161,12 +163,20 @@ def lds_misaligned(k: Kernel) -> Found:
     relieves=[_VECTOR_MEMORY],
 )
 def spills(k: Kernel) -> Found:
-    scratch = max((shape["scratch_bytes"] or 0 for shape in k.shapes), default=0)
-    if not scratch or (k.mean_ns or math.inf) < FIXED_NS * 2:
+    shape = max(k.shapes, key=lambda its: (its["scratch_bytes"] or 0, its["vgpr_spills"] or 0))
+    scratch, spilled = shape["scratch_bytes"], shape["vgpr_spills"]
+    # Without scratch, registers were spilled into accumulation registers, which costs little.
+    if not (spilled if scratch is None else scratch) or (k.mean_ns or math.inf) < FIXED_NS * 2:
         return None
-    evidence = f"A work-item has {scratch:,} bytes of scratch"
+    evidence = f"A work-item has {scratch or 0:,} bytes of scratch"
+    if spilled:
+        evidence = f"The compiler spilled {counted(spilled, 'vector register')}"
+        evidence += f" to {scratch:,} bytes of scratch" if scratch else ""
+    elif spilled == 0:
+        evidence += " for arrays or calls, as no register is spilled"
     if not k["waves"] or k["stores"] is None:
-        return f"{evidence}; only counters can tell whether it is used.", None
+        unknown = "what that costs" if spilled else "whether it is used"
+        return f"{evidence}; only counters can tell {unknown}.", None
     each, loads = k["stores"] / k["waves"], k["loads"] or 0
     if each <= 4:  # No more than an output takes, so the scratch is hardly touched.
         return None
@@ -247,6 +257,14 @@ def _runs_beside_others(k: Kernel) -> bool:
     relieves=_ON_A_CU,
 )
 def few_workgroups(k: Kernel) -> Found:
+    return None if _is_tuned(k) else _idle_cus(k)
+
+
+def _is_tuned(k: Kernel) -> bool:
+    return bool(_TUNED_GEMM.match(k["kernel_name"] or ""))
+
+
+def _idle_cus(k: Kernel) -> Found:
     cus, pooled = k.gpus.cus, k.gpus.family.resources.pooled_cus if k.gpus.family else 1
     if not cus:
         return None
@@ -275,6 +293,8 @@ def tail(k: Kernel) -> Found:
         is_long = shape["total_ns"] >= _LONG_NS * shape["calls"] and rounds % 1 <= 0.3
         return 1 - rounds / math.ceil(rounds) if leaves_cus_idle or is_long else 0
 
+    if _is_tuned(k):
+        return None
     shapes, where, share = _by_shape(k, idle)
     if not shapes or (k["occupancy_percent"] or 0) >= 0.8 * shapes[0]["room_percent"]:
         return None
@@ -460,7 +480,7 @@ def latency(k: Kernel) -> Found:
     waiting = k["waiting_percent"]
     if k["verdict"] != LATENCY or waiting < MOSTLY_WAITING_PERCENT or _is_held_down(k):
         return None
-    if (k.mean_ns or 0) < _LONG_NS / 2 or few_workgroups(k):
+    if (k.mean_ns or 0) < _LONG_NS / 2 or _idle_cus(k):
         return None
     evidence = (
         f"No unit has a load over {k.busiest():.0%}, and waves wait for "

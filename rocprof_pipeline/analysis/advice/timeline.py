@@ -6,43 +6,18 @@ from typing import cast
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from rocprof_pipeline.analysis.answers import timed
 from rocprof_pipeline.analysis.busy import with_work
+from rocprof_pipeline.analysis.stretches import Cover, around_gaps, in_order, times_of
+from rocprof_pipeline.kernels.threads import read_ahead
 from rocprof_pipeline.query.range_paths import correlated
 from rocprof_pipeline.query.selection import Selection
-
-Times = NDArray[np.int64]
+from rocprof_pipeline.tables.frames import durations
 
 SHORT_GAP_NS = 50_000
 
-_INTERVAL = ("start_ns", "end_ns", "duration_ns")
 _RUNTIME_CALL = "^(hip|cuda)"
-
-
-class Cover:
-    """The union of some intervals."""
-
-    def __init__(self, events: pl.DataFrame) -> None:
-        # Sorted apart, starts and ends still leave as many open at each moment.
-        starts, self.ends = (events[name].sort().to_numpy() for name in _INTERVAL[:2])
-        self.starts = np.maximum(starts, np.concatenate([starts[:1], self.ends[:-1]]))
-        self._before = np.concatenate([[0], np.cumsum(self.ends - self.starts)])
-        self.total = int(self._before[-1])
-
-    def within(self, starts: Times, ends: Times) -> Times:
-        """How much of each stretch it covers."""
-        return self._until(ends) - self._until(starts) if self.total else np.zeros_like(starts)
-
-    def of(self, events: pl.DataFrame) -> pl.Series:
-        return pl.Series(self.within(*(events[name].to_numpy() for name in _INTERVAL[:2])))
-
-    def _until(self, moments: Times) -> Times:
-        begun = np.searchsorted(self.starts, moments, "right")
-        unfinished = np.where(begun > 0, (self.ends[begun - 1] - moments).clip(0), 0)
-        covered: Times = self._before[begun] - unfinished
-        return covered
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,20 +50,24 @@ class Timeline:
 
     @cached_property
     def running(self) -> Cover:
-        return Cover(self.kernels)
+        return Cover.of(self.kernels)
 
     @cached_property
     def copying(self) -> Cover:
-        return Cover(pl.concat(events.select(_INTERVAL) for events in (self.copies, self.fills)))
+        return Cover.of(self.copies, self.fills)
 
     @cached_property
     def gaps(self) -> pl.DataFrame:
         """Those between kernels that the host can answer for, with the `idle_ns` of each that no
-        copy fills. One within the replay of a graph may even hide kernels that the tracer lost."""
-        gaps, graphs = self._gaps.filter(~pl.col("loads")), self.calls_of("GraphLaunch")
-        if graphs.is_empty():
+        copy fills, and the rows of the kernels `before` and `after` it.
+
+        One within the replay of a graph may even hide kernels that the tracer lost.
+        """
+        gaps = self._gaps.filter(~pl.col("loads"))
+        if (graphs := self.calls_of("GraphLaunch")).is_empty():
             return gaps
-        return gaps.filter(~(pl.col("same_call") & correlated(gaps, graphs).is_not_null()))
+        replays = correlated(self.kernels, graphs)
+        return gaps.filter((replays[gaps["before"]] != replays[gaps["after"]]).fill_null(True))
 
     @cached_property
     def loading_ns(self) -> int:
@@ -97,23 +76,15 @@ class Timeline:
 
     @cached_property
     def _gaps(self) -> pl.DataFrame:
-        start, end, call = pl.col("start_ns"), pl.col("end_ns"), pl.col("correlation_id")
-        is_first = np.zeros(self.kernels.height, bool)
-        is_first[self.kernels["kernel_key"].arg_unique().to_numpy()] = True
-        gaps = self.kernels.select(
-            "process_key",
-            call,
-            start_ns=end.cum_max().shift(),
-            end_ns=start,
-            previous=pl.col("kernel_key").shift(),
-            next="kernel_key",
-            same_call=call.eq_missing(call.shift()),
-            loads=pl.Series(is_first),
-        ).filter(end > start)
-        return gaps.with_columns(
-            idle_ns=end - start - self.copying.of(gaps),
-            loads=pl.col("loads") & (end - start > SHORT_GAP_NS),
-        )
+        starts, ends = times_of(self.kernels)
+        before, after = around_gaps(starts, ends)
+        starts, ends = ends[before], starts[after]
+        loads = ends - starts > SHORT_GAP_NS
+        if loads.any():
+            loads[loads] = np.isin(after[loads], self.kernels["kernel_key"].arg_unique())
+        idle = ends - starts - self.copying.within(starts, ends)
+        rows = {"before": before, "after": after, "loads": loads}
+        return pl.DataFrame({**rows, "start_ns": starts, "end_ns": ends, "idle_ns": idle})
 
     def calls_of(self, pattern: str) -> pl.DataFrame:
         functions = self.calls["function"]
@@ -136,28 +107,37 @@ def timelines(capture: Selection, is_plain: bool) -> list[Timeline]:
     """Calls and copies that only another pass recorded did not run beside these kernels."""
     source, ends = capture.scope.capture, ["source_agent_id", "destination_agent_id"]
 
-    def recorded(table: str, *columns: str | pl.Expr) -> pl.DataFrame:
+    def recorded(table: str, *columns: str) -> pl.DataFrame:
         events = capture.table(table)
         if table == "dispatches":
             events = timed(events)
         elif source.read_passes() > 1:
             events = events.filter(pass_id=source.description.timing_pass)
-        frame = events.select("process_key", "correlation_id", *columns, *_INTERVAL).collect()
-        frame = frame.drop_nulls("duration_ns") if frame["duration_ns"].has_nulls() else frame
-        return _in_order(frame)
+        frame = events.select(
+            "process_key", "correlation_id", *columns, "start_ns", "end_ns"
+        ).collect()
+        frame = frame.with_columns(duration_ns=durations(frame))
+        return in_order(
+            frame.drop_nulls("duration_ns") if frame["duration_ns"].has_nulls() else frame
+        )
 
     def of_kind(condition: pl.Expr) -> pl.Expr:
         keys = kinds.filter(condition)["kernel_key"]
         return pl.col("kernel_key").is_in(keys.implode()) if len(keys) else pl.lit(False)
 
     kinds = with_work(capture.table("kernels")).collect()
-    kernels = recorded("dispatches", "agent_id", "kernel_key").with_columns(
+    wanted = [
+        ("api_calls", "function"),
+        ("dispatches", "agent_id", "kernel_key"),
+        ("memory_copies", "bytes", *ends),
+        ("memory_fills", "agent_id"),
+    ]
+    calls, kernels, copies, fills = read_ahead(lambda table: recorded(*table), wanted)
+    kernels = kernels.with_columns(
         collective=of_kind(pl.col("collective")),
         copy=of_kind(pl.col("copy")),
         fill=of_kind(pl.col("kernel_name").str.starts_with("__amd_rocclr_fill")),
     )
-    copies, calls = recorded("memory_copies", "bytes", *ends), recorded("api_calls", "function")
-    fills = recorded("memory_fills", "agent_id")
     functions = calls["function"].unique().drop_nulls()
     own_functions = functions.filter(functions.str.contains(_RUNTIME_CALL))
     calls = calls.with_columns(pl.col("function").cast(pl.Enum(own_functions), strict=False))
@@ -172,7 +152,3 @@ def timelines(capture: Selection, is_plain: bool) -> list[Timeline]:
         own_calls = calls.filter(pl.col("process_key").is_in(processes))
         found.append(Timeline(capture, agent_id, is_plain, own, own_copies, own_fills, own_calls))
     return found
-
-
-def _in_order(events: pl.DataFrame) -> pl.DataFrame:
-    return events if events["start_ns"].is_sorted() else events.sort("start_ns")

@@ -6,10 +6,11 @@ import numpy as np
 import polars as pl
 
 from rocprof_pipeline.analysis.advice.rule import Found, Rule, declare
-from rocprof_pipeline.analysis.advice.timeline import SHORT_GAP_NS, Cover, Timeline
+from rocprof_pipeline.analysis.advice.timeline import SHORT_GAP_NS, Timeline
 from rocprof_pipeline.analysis.answers import DURATION, intervals, timed
 from rocprof_pipeline.analysis.busy import rank_stats
 from rocprof_pipeline.analysis.peaks import REMOTE, published
+from rocprof_pipeline.analysis.stretches import Cover, times_of
 from rocprof_pipeline.analysis.verdicts import SHORT_NS
 from rocprof_pipeline.analysis.wording import counted, size_text, time_text
 from rocprof_pipeline.query.range_paths import correlated
@@ -37,11 +38,11 @@ _IDLE = pl.col("idle_ns")
 
 def _awaited(t: Timeline) -> pl.Series:
     """Whether a wait returned in each gap, so that the host came back to an idle GPU."""
-    ends = t.calls_of(_WAITS)["end_ns"].sort().to_numpy()
-    before, after = (
-        np.searchsorted(ends, t.gaps[edge].to_numpy()) for edge in ("start_ns", "end_ns")
-    )
-    return pl.Series(after > before)
+    returns, (starts, ends) = t.calls_of(_WAITS)["end_ns"].to_numpy(), times_of(t.gaps)
+    returns = returns[returns < ends.max(initial=0)]
+    rows, found = ends.searchsorted(returns, "right"), np.zeros(len(ends), np.bool_)
+    found[rows[starts[rows] <= returns]] = True
+    return pl.Series(found)
 
 
 @rule(
@@ -57,7 +58,8 @@ def launch_bound(t: Timeline) -> Found:
     if idle < 0.1 * (idle + t.running.total) or typical <= _QUEUED_GAP_NS:
         return None
     # A kernel that was launched before the GPU fell idle did not wait for the host.
-    was_late = t.calls["end_ns"].gather(correlated(gaps, t.calls)) > gaps["start_ns"] - SHORT_NS
+    launches = correlated(t.kernels["process_key", "correlation_id"][gaps["after"]], t.calls)
+    was_late = t.calls["end_ns"].gather(launches) > gaps["start_ns"] - SHORT_NS
     if was_late.count() and was_late.sum() < was_late.count() / 2:
         return None
     evidence = (
@@ -98,7 +100,9 @@ def host_busy(t: Timeline) -> Found:
     gaps = t.gaps.filter(_IDLE > _LONG_GAP_NS)
     if gaps.height < 2:
         return None
-    gaps = gaps.filter(2 * Cover(t.calls).of(gaps) < _IDLE)
+    gaps = gaps.filter(2 * Cover.of(t.calls).during(gaps) < _IDLE)
+    keys = t.kernels["kernel_key"]
+    gaps = gaps.with_columns(previous=keys[gaps["before"]], next=keys[gaps["after"]])
     pairs = gaps.group_by("previous", "next").agg(_IDLE.sum(), count=pl.len())
     pairs = pairs.filter(pl.col("count") > 1).sort("idle_ns", "previous", "next")
     idle, span = int(gaps["idle_ns"].sum()), t.end - t.start
@@ -142,7 +146,7 @@ def pageable_copies(t: Timeline) -> Found:
     around = copies.join_asof(calls, on="start_ns", by="process_key", check_sortedness=False)
     inside = around.select(pl.when(pl.col("start_ns") < pl.col("end_ns_right")).then("call"))
     copies = copies.with_columns(call=correlated(copies, calls).fill_null(inside.to_series()))
-    own_ns = calls["duration_ns"] - t.running.of(calls)
+    own_ns = calls["duration_ns"] - t.running.during(calls)
     size, call_ns = pl.col("bytes"), pl.col("call_ns")
     by_call = (
         copies.group_by("call", alone=pl.when(pl.col("call").is_null()).then("start_ns"))
@@ -179,9 +183,7 @@ def small_copies(t: Timeline) -> Found:
         return None
     idle = 0
     if t.is_plain:
-        work = Cover(
-            pl.concat(each.select("start_ns", "end_ns") for each in (t.kernels, t.copies, t.fills))
-        )
+        work = Cover.of(t.kernels, t.copies, t.fills)
         starts = pl.concat([kernels["start_ns"], copies["start_ns"]]).unique().to_numpy()
         ended = np.searchsorted(work.ends, starts, "right")
         is_after_gap = (ended > 0) & (np.searchsorted(work.starts, starts) == ended)
@@ -205,7 +207,7 @@ def exposed_copies(t: Timeline) -> Found:
     copies = t.steady(t.copies)
     if copies.height < 3:  # A single upload has nothing to overlap.
         return None
-    cover, span = Cover(copies), t.end - t.start
+    cover, span = Cover.of(copies), t.end - t.start
     exposed = cover.total - int(t.running.within(cover.starts, cover.ends).sum())
     if exposed < 0.2 * span:
         return None
@@ -232,7 +234,7 @@ def allocation_in_loop(t: Timeline) -> Found:
     turns = t.kernels["start_ns"].search_sorted(calls["start_ns"])
     if turns.n_unique() < _OFTEN - 1 or turns[-1] < t.kernels.height / 2:
         return None
-    idle = int(Cover(calls).of(t.gaps).clip(0, t.gaps["idle_ns"]).sum())
+    idle = int(Cover.of(calls).during(t.gaps).clip(0, t.gaps["idle_ns"]).sum())
     names = ", ".join(calls["function"].unique().sort())
     evidence = f"The GPU idles for {time_text(idle)} in {calls.height:,} allocations ({names})"
     return f"{evidence} between kernels.", idle
@@ -247,7 +249,7 @@ def exposed_communication(t: Timeline) -> Found:
     collectives = t.kernels.filter("collective")
     if collectives.is_empty():
         return None
-    talking, others = Cover(collectives), Cover(t.kernels.filter(~pl.col("collective")))
+    talking, others = Cover.of(collectives), Cover.of(t.kernels.filter(~pl.col("collective")))
     exposed = t.running.total - others.total
     if exposed < 0.05 * t.running.total:
         return None
@@ -282,7 +284,7 @@ def start_up(t: Timeline) -> Found:
     calls = slow_to_start(t.calls, "function").cast({"function": pl.String})
     # A call that waits for kernels is long because they are.
     calls = calls.filter(
-        2 * t.running.of(calls) < first if calls.height else True,
+        2 * t.running.during(calls) < first if calls.height else True,
         ~pl.col("function").str.contains("Synchronize"),
     )
     kernels = slow_to_start(t.kernels.filter(~pl.col("collective")), "kernel_key")
@@ -322,7 +324,7 @@ def _migrations(capture: Selection) -> Found:
     moves = intervals(capture.table("driver_events")).filter(is_forced).collect()
     if moves.is_empty():
         return None
-    time, size = Cover(moves).total, size_text(int(moves["bytes"].sum()))
+    time, size = Cover.of(moves).total, size_text(int(moves["bytes"].sum()))
     return (
         f"Page faults forced {counted(moves.height, 'migration')} of {size}, in {time_text(time)}.",
         time,

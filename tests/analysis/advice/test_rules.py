@@ -67,6 +67,30 @@ def test_an_invented_kernel(kernel, columns, expected):
     assert savings(kernel(**columns)) == pytest.approx(expected, abs=0.01)
 
 
+@pytest.mark.parametrize("grid", [256 * 64, 256 * (304 * 8 + 8)])
+@pytest.mark.parametrize("name", ["matmul", "Cijk_Alik_Bljk_BBS_MT256x256x64"])
+def test_the_grid_of_a_librarys_gemm_is_not_judged(kernel, name, grid):
+    found = savings(kernel(Kernel_Name=pl.lit(name), Grid_Size=grid, Workgroup_Size=256))
+    assert len(found.keys() & {"few_workgroups", "tail"}) == (name == "matmul")
+
+
+@pytest.mark.parametrize(
+    ("scratch", "spilled", "words"),
+    [
+        (64, None, "64 bytes of scratch; only"),
+        (64, 0, "for arrays or calls"),
+        (64, 15, "spilled 15 vector registers to 64 bytes"),
+        (None, 15, "spilled 15 vector registers;"),
+        (0, 15, None),
+    ],
+)
+def test_spills_as_the_code_object_states_them(scratch, spilled, words):
+    row = {"kernel_key": 1, "at": (0, MS), "scratch_bytes": scratch, "vgpr_spills": spilled}
+    tables = {name: made.table(name, row) for name in ("dispatches", "kernels")}
+    found = made.profile(**tables).advice().filter(rule="spills").collect()["evidence"]
+    assert [words in evidence for evidence in found] == [True] * bool(words)
+
+
 @pytest.mark.parametrize(
     ("case", "expected"),
     [("host", {"remote_memory": 0.9}), ("scalar", {"costly_arithmetic": 0.85}), ("throttled", {})],
