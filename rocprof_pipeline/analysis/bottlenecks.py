@@ -10,6 +10,7 @@ import polars as pl
 from rocprof_pipeline.analysis import verdicts
 from rocprof_pipeline.analysis.occupancy import by_shape, occupancy_limits, registers_are_halved
 from rocprof_pipeline.analysis.peaks import LEVELS, REMOTE, Peak, checked, peaks_of
+from rocprof_pipeline.kernels.threads import read_ahead
 from rocprof_pipeline.query.journal import Journal
 from rocprof_pipeline.query.lazy import Request, lazy_frame
 from rocprof_pipeline.query.selection import By, Selection
@@ -95,8 +96,7 @@ def judged(
             catalog.agent, kind.peaks, catalog.find, cache(partial(_request, catalog))
         )
         own, wanted = kind.part_of(capture), verdicts.FIGURES | dict(more or {})
-        launches = by_shape(own.table("dispatches", *keys), keys).collect(engine="streaming")
-        figures = _figures(own, launches.lazy(), keys, catalog, wanted)
+        figures, launches = _figures(own, keys, catalog, wanted)
         frame = verdicts.with_verdicts(amend(figures), gpu)
         frame = frame.with_columns(architecture=pl.lit(gpu.agent.architecture))
         yield kind, frame.collect(), launches
@@ -114,24 +114,29 @@ def _gpu_kinds(capture: Selection, given: Mapping[str, float]) -> list[GpuKind]:
 
 
 def _figures(
-    capture: Selection, launches: pl.LazyFrame, keys: list[str], catalog: "Catalog", wanted: Figures
-) -> pl.LazyFrame:
+    capture: Selection, keys: list[str], catalog: "Catalog", wanted: Figures
+) -> tuple[pl.LazyFrame, pl.DataFrame]:
+    """With the launches `by_shape`, which are counted while the formulas are evaluated."""
     kernels, total = capture.table("kernels"), pl.col("total_ns")
     if halved := registers_are_halved(kernels, catalog.agent):
         seen = "its counts of vector registers are half the true ones"
         capture.report(Diagnostic("halved_registers", capture.captures[0].name, seen))
     formulas = _formulas(capture, catalog, wanted)
-    others = [occupancy_limits(launches, kernels, catalog.agent, keys, halved=halved)]
-    others += [_evaluated(capture, formulas, keys).lazy()] if formulas else []
+    shapes = by_shape(capture.table("dispatches", *keys), keys)
+    jobs: list[Callable[[], pl.DataFrame]] = [lambda: shapes.collect(engine="streaming")]
+    jobs += [partial(_evaluated, capture, formulas, keys)] if formulas else []
+    launches, *values = read_ahead(lambda job: job(), jobs)
+    limits = occupancy_limits(launches.lazy(), kernels, catalog.agent, keys, halved=halved)
     figures = (
-        launches.group_by(keys)
+        launches.lazy()
+        .group_by(keys)
         .agg(pl.sum("calls"), pl.when(total.count() > 0).then(total.sum()))
         .sort(total, *keys, descending=[True] + [False] * len(keys), nulls_last=True)
     )
-    for other in others:
+    for other in (limits, *(its.lazy() for its in values)):
         figures = figures.join(other, keys, "left", nulls_equal=True, maintain_order="left")
-    lacking = (name for name in wanted if name not in formulas)
-    return figures.with_columns(pl.lit(None, pl.Float64).alias(name) for name in lacking)
+    lacking = {name: pl.lit(None, pl.Float64) for name in wanted if name not in formulas}
+    return figures.with_columns(**lacking), launches
 
 
 def _evaluated(capture: Selection, formulas: dict[str, str], keys: list[str]) -> pl.DataFrame:

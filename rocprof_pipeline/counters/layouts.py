@@ -4,7 +4,7 @@ Every dispatch that was collected with one config has the same counters in the s
 order is a `Layout`, and a `Block` is some dispatches that share one.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -93,6 +93,14 @@ class Block:
     def parts(self) -> Sequence[NDArray[np.float64]]:
         """The rows of `data`, as the matrices that they lie in."""
         return [self.data]
+
+    @property
+    def slabs(self) -> Iterator[tuple[int, NDArray[np.float64]]] | None:
+        """If `data` is yet to be decoded: a few rows at a time, after the first one's number.
+
+        A slab lasts until the next is taken.
+        """
+        return None
 
     def counter(self, name: str) -> NDArray[np.float64]:
         slots = self.layout.slots[name]

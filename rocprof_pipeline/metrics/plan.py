@@ -1,6 +1,6 @@
 """Many trees as one program, run over blocks on all cores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -76,22 +76,29 @@ class Plan:
         given = np.empty((len(program.columns), rows))
         for row, name in zip(given, program.columns, strict=True):
             row[:] = columns[name]
-        parts = [as_kernel_input(part, np.float64) for part in block.parts]
-        _require_shape(block, parts)
         results = np.empty((self.width, rows))
         tile = max(1, min(_TILE_ROWS, _TILE_VALUES // max(program.width, 1)))
 
-        def share(start: int, stop: int) -> NDArray[np.int64]:
+        def run(slabs: Iterable[tuple[int, NDArray[np.float64]]]) -> NDArray[np.int64]:
             zeros = np.zeros(len(program.steps), np.int64)
             scratch, spare = np.empty(program.width * tile), np.empty(program.widest)
             code = program.loads, program.steps, program.indexes, program.numbers, self.over_zero
             readable = as_kernel_input(scratch, np.float64)
             state = tile, scratch, readable, spare, zeros, *(block.checksums or _NO_CHECKSUMS)
-            for first, samples in rows_between(parts, start, stop):
-                run_steps(*code, samples, given, results, first, *state)
+            for first, samples in slabs:
+                run_steps(
+                    *code, as_kernel_input(samples, np.float64), given, results, first, *state
+                )
             return zeros
 
-        zeros = np.sum(over_rows(share, rows, block.layout.width + len(program.steps)), axis=0)
+        if (slabs := block.slabs) is not None:
+            zeros = run(slabs)
+        else:
+            parts = [as_kernel_input(part, np.float64) for part in block.parts]
+            _require_shape(block, parts)
+            width = block.layout.width + len(program.steps)
+            shares = over_rows(lambda *share: run(rows_between(parts, *share)), rows, width)
+            zeros = np.sum(shares, axis=0)
         ends = zip(self.trees, self._ends, strict=True)
         return Results(
             {root: results[end - root.size : end] for root, end in ends},

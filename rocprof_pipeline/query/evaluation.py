@@ -2,11 +2,11 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from itertools import chain
-from typing import Literal
+from itertools import chain, groupby
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,7 @@ import polars as pl
 from rocprof_pipeline.assembly.keys import Rows
 from rocprof_pipeline.counters.layouts import Block
 from rocprof_pipeline.kernels.opcodes import Op
+from rocprof_pipeline.kernels.threads import read_ahead
 from rocprof_pipeline.metrics import tree
 from rocprof_pipeline.metrics.binding import Binder
 from rocprof_pipeline.metrics.catalog import Catalog
@@ -195,6 +196,25 @@ class Outcome:
         return np.where(self.void[formula], np.nan, values) if formula in self.void else values
 
 
+Purpose = Literal["launches", "instances", "groups"]
+Trees = Callable[[Binding], dict[Formula, list[Node]]]
+
+
+class _Job(NamedTuple):
+    """A batch that is ready to be computed, on any thread, and what its results are judged by."""
+
+    batch: Batch
+    binding: Binding
+    trees: dict[Formula, list[Node]]
+    checks: dict[Formula, list[Check]]
+    distinct_checks: list[Check]
+    wholes: dict[Formula, tuple[Node, ...]]
+    compute: Callable[[], Results]
+
+    def done(self) -> tuple["_Job", Results]:
+        return self, self.compute()
+
+
 class Evaluation:
     """`computed` collects the formulas that some launch had the inputs for, and `nulls` counts the
     launches in which one is spoilt."""
@@ -242,14 +262,31 @@ class Evaluation:
         manner = self.launches.joined, self._merged, self.scope.options.over_zero == 0
         return bind(self.formulas, catalog, batch.layouts, *manner, batch.spoilt)
 
+    def outcomes(
+        self,
+        batches: Iterable[tuple[Batch, Binding]],
+        trees_of: Trees,
+        purpose: Purpose = "launches",
+    ) -> Iterator[tuple[Batch, Binding, Outcome]]:
+        """`run` on each batch. Those that are yet to be decoded get a thread each."""
+        prepared = (self._prepared(*each, trees_of(each[1]), purpose) for each in batches)
+        for is_packed, jobs in groupby(prepared, lambda job: job.batch.block.slabs is not None):
+            for job, results in (read_ahead if is_packed else map)(_Job.done, jobs):
+                yield job.batch, job.binding, self._judged(job, results)
+
     def run(
         self,
         batch: Batch,
         binding: Binding,
         trees: dict[Formula, list[Node]],
-        purpose: Literal["launches", "instances", "groups"] = "launches",
+        purpose: Purpose = "launches",
     ) -> Outcome:
         """The `trees` of each formula. Their diagnostics are kept."""
+        return self._judged(*self._prepared(batch, binding, trees, purpose).done())
+
+    def _prepared(
+        self, batch: Batch, binding: Binding, trees: dict[Formula, list[Node]], purpose: Purpose
+    ) -> _Job:
         values = {formula: binding.values[formula] for formula in trees}
         # The noise of a difference between passes evens out over a group, which is judged whole.
         skipped = "not negative" if purpose == "groups" else None
@@ -261,9 +298,13 @@ class Evaluation:
         }
         roots = [*trees.values(), *(check.nodes for check in every), *wholes.values()]
         plan = plan_of(tuple(chain(*roots)), self.scope.options.over_zero)
-        results = plan.run(
-            batch.block, self.launches.numbers(batch.rows), self.launches.frame.height
-        )
+        numbers = self.launches.numbers(batch.rows)
+        compute = partial(plan.run, batch.block, numbers, self.launches.frame.height)
+        return _Job(batch, binding, trees, checks, every, wholes, compute)
+
+    def _judged(self, job: _Job, results: Results) -> Outcome:
+        batch, binding, trees, checks, every, wholes, _ = job
+        values = {formula: binding.values[formula] for formula in trees}
         found = [_of_recomputed(check, results) for check in every if check.kind == "recomputed"]
         for formula, value in binding.values.items():
             if formula in trees or not value.usable:
@@ -286,10 +327,12 @@ class Evaluation:
 
     def totals(self) -> Iterator[tuple[Batch, dict[Formula, np.ndarray]]]:
         """For each launch, the sum over instances of each formula that it has the inputs for."""
-        for batch, binding in self.batches():
-            trees = {f: [value.total] for f, value in binding.values.items() if value.usable}
-            outcome = self.run(batch, binding, trees)
-            totals = {formula: outcome.of(formula, total)[0] for formula, (total,) in trees.items()}
+
+        def trees_of(binding: Binding) -> dict[Formula, list[Node]]:
+            return {f: [value.total] for f, value in binding.values.items() if value.usable}
+
+        for batch, binding, outcome in self.outcomes(self.batches(), trees_of):
+            totals = {f: outcome.of(f, total)[0] for f, (total,) in trees_of(binding).items()}
             for formula, values in totals.items():
                 self.add(of_values(formula, binding, values))
             yield batch, totals

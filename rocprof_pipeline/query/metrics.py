@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
@@ -13,11 +13,13 @@ from rocprof_pipeline.assembly.keys import Rows
 from rocprof_pipeline.counters.layouts import Block
 from rocprof_pipeline.metrics import additivity
 from rocprof_pipeline.metrics.terms import Outline, split
+from rocprof_pipeline.metrics.tree import Node
 from rocprof_pipeline.metrics.values import AS_CYCLES, Basis
 from rocprof_pipeline.query.evaluation import (
     Binding,
     Evaluation,
     Formula,
+    Outcome,
     bind_to_all,
     formulas_of,
     is_computable,
@@ -216,8 +218,10 @@ class _Adding:
 
     def add_complete(self) -> None:
         """Each launch, to the metrics that it has all the inputs of."""
-        for batch, binding in self.evaluation.batches() if self.totals else ():
-            self._add(batch, binding, self.totals, is_complete=True)
+        batches = self.evaluation.batches() if self.totals else ()
+        terms = partial(_terms, self.totals)
+        for batch, binding, outcome in self.evaluation.outcomes(batches, terms, "groups"):
+            self._add(batch, binding, outcome, self.totals, is_complete=True)
             if all(value.usable for value in binding.values.values()):
                 continue
             if batch.block.layout.spans:
@@ -242,32 +246,38 @@ class _Adding:
                 evaluation.nulls.update({(total.formula, why): len(batch.rows) for why in causes})
                 total.spoil(self.cells[batch.rows] if causes else _NO_ROWS)
                 left += [] if causes else [total]
-            self._add(batch, whole, left, is_complete=False)
+            outcome = evaluation.run(batch, whole, _terms(left, whole), "groups")
+            self._add(batch, whole, outcome, left, is_complete=False)
 
     def _add(
-        self, batch: Batch, binding: Binding, totals: list["Totals"], is_complete: bool
+        self,
+        batch: Batch,
+        binding: Binding,
+        outcome: Outcome,
+        totals: list["Totals"],
+        is_complete: bool,
     ) -> None:
-        usable = [total for total in totals if binding.values[total.formula].usable]
-        outlines = {total.formula: split(binding.values[total.formula]) for total in usable}
-        trees = {formula: terms for formula, (terms, _) in outlines.items()}
-        outcome = self.evaluation.run(batch, binding, trees, "groups")
         launches, cells = self.evaluation.launches, self.cells[batch.rows]
         durations = self._durations[batch.rows]
-        for total in usable:
-            terms, outline = outlines[total.formula]
+        every = _Tally(cells, durations)
+        for total in (each for each in totals if binding.values[each.formula].usable):
+            terms, outline = split(binding.values[total.formula])
             values = np.concatenate(
                 [np.empty((0, len(cells))), *(outcome.values[t] for t in terms)]
             )
             counted = np.array(outline.counted, bool)
             total.spoil(cells[outcome.void.get(total.formula, _NO_ROWS)])
             # A launch that only a later pass made adds its counters, and not its time alone.
-            kept: slice | Mask = slice(None) if counted.any() else launches.timed[batch.rows]
+            kept = None if counted.any() else launches.timed[batch.rows]
             if not is_complete:
                 values[np.ix_(~counted, ~launches.timed[batch.rows])] = np.nan
                 if self._is_partial:
                     kept = ~np.isnan(values[counted]).all(axis=0)
                     total.leave_out(cells[~kept])
-            total.add(binding, cells[kept], durations[kept], values[:, kept])
+            if kept is None:
+                total.add(binding, every, values)
+            else:
+                total.add(binding, _Tally(cells[kept], durations[kept]), values[:, kept])
 
     @cached_property
     def _durations(self) -> Reals:
@@ -279,6 +289,26 @@ class _Adding:
     def _is_partial(self) -> bool:
         """The totals of a damaged capture are those of the records that it has."""
         return self.evaluation.scope.capture.read_partial()
+
+
+def _terms(totals: list["Totals"], binding: Binding) -> dict[Formula, list[Node]]:
+    values = {total.formula: binding.values[total.formula] for total in totals}
+    return {formula: split(value)[0] for formula, value in values.items() if value.usable}
+
+
+class _Tally:
+    """Some launches, summed by the `cells` that they are in."""
+
+    def __init__(self, cells: Rows, durations: Reals) -> None:
+        self.durations, least = durations, int(cells.min(initial=np.iinfo(np.int64).max))
+        if len(cells) and cells.max() - least < len(cells):
+            self.cells, self._places = np.arange(least, cells.max() + 1), cells - least
+        else:
+            self.cells, self._places = np.unique(cells, return_inverse=True)
+        self.launches, self.time = self.sums(None), self.sums(durations)
+
+    def sums(self, amounts: Reals | None) -> Reals:
+        return np.bincount(self._places, amounts, len(self.cells)).astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -320,20 +350,20 @@ class Totals:
         self._by_outline: dict[Outline, Sums] = {}
         self._apart = Sums(2)
 
-    def add(self, binding: Binding, cells: Rows, durations: Reals, terms: Reals) -> None:
+    def add(self, binding: Binding, tally: _Tally, terms: Reals) -> None:
         value = binding.values[self.formula]
         self._binding, self._basis, outline = binding, value.basis, split(value)[1]
         if outline not in self._by_outline:
             self._by_outline[outline] = Sums(_TERMS + 2 * len(outline.rates))
-        running = self._by_outline[outline]
-        running.add(_LAUNCHES, cells)
-        running.add(_TIME, cells, durations)
-        for column, (values, is_rate) in enumerate(zip(terms, outline.rates, strict=True)):
-            shares, present = durations if is_rate else 1.0, values == values
-            if not present.all():
-                values, shares = np.where(present, values, 0), present * shares
-            running.add(_TERMS + 2 * column, cells, values * shares)
-            running.add(_TERMS + 2 * column + 1, cells, shares)
+        sums = [tally.launches, tally.time]
+        for values, is_rate in zip(terms, outline.rates, strict=True):
+            weights = tally.time if is_rate else tally.launches
+            if (absent := np.isnan(values)).any():
+                values = np.where(absent, 0, values)
+                weights = tally.sums(~absent * (tally.durations if is_rate else 1.0))
+            sums += tally.sums(values * tally.durations if is_rate else values), weights
+        running = self._by_outline[outline].upto(int(tally.cells.max(initial=-1)) + 1)
+        running[:, tally.cells] += sums
 
     def spoil(self, cells: Rows) -> None:
         self._apart.add(_SPOILT, cells)

@@ -4,13 +4,15 @@ pyarrow spends most of its time on the levels that say where each list ends, and
 that already. Whatever is not as `samples.py` writes it is left to pyarrow, and so is all damage.
 """
 
-import zlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from zlib_ng.zlib_ng import crc32
 
 from rocprof_pipeline.kernels.byte_streams import join_streams
 from rocprof_pipeline.kernels.inputs import as_kernel_input
@@ -22,50 +24,77 @@ _COUNT, _NULLS, _ROWS, _ENCODING, _DEFINITION_BYTES, _REPETITION_BYTES, _IS_COMP
 _BYTE_STREAM_SPLIT = 9
 
 
-def read_lists(
-    file: pa.NativeFile, column: Any, matrix: NDArray[np.float64], slots: Sequence[slice]
-) -> bool:
-    """Fills the `slots` of `matrix` in turn from a column chunk. False if it cannot."""
-    rows, words = len(matrix), matrix.view(np.uint64)
-    values = rows * sum(slot.stop - slot.start for slot in slots)
-    if (column.num_values, column.compression, column.physical_type) != (values, "LZ4", "DOUBLE"):
-        return False
-    stored = file.read_at(column.total_compressed_size, column.data_page_offset)
-    waiting, cell = list(slots[::-1]), 0
-    try:
-        for streams in _pages(memoryview(stored), column.num_values):
-            start = 0
-            while start < streams.shape[1]:
-                left, width = waiting[-1].start, waiting[-1].stop - waiting[-1].start
-                stop = min(streams.shape[1], start + rows * width - cell)
-                join_streams(streams, start, stop, cell, words, left, width)
-                start, cell = stop, cell + stop - start
-                if cell == rows * width:
-                    waiting, cell = waiting[:-1], 0
-    except (ValueError, LookupError, TypeError, OSError, RecursionError):
-        return False
-    return not waiting
+class _Page(NamedTuple):
+    """`streams` has the first byte of each of its `values`, then the second, and so on."""
+
+    values: int
+    streams: memoryview
+    is_compressed: bool
 
 
-def _pages(stored: memoryview, most: int) -> Iterator[NDArray[np.uint8]]:
-    """The eight byte streams of each page."""
-    at, codec = 0, pa.Codec("lz4_raw")
+class Lists:
+    """The values of a column chunk, one after another. Its pages are checked, and still packed."""
+
+    def __init__(self, pages: list[_Page]) -> None:
+        self._pages, self._codec = pages, pa.Codec("lz4_raw")
+        self._starts = list(accumulate((page.values for page in pages), initial=0))
+        # The latest page for each run of columns, whose next rows will want it again.
+        self._unpacked: dict[int, tuple[int, NDArray[np.uint8]]] = {}
+
+    @classmethod
+    def read(cls, file: pa.NativeFile, column: Any, values: int) -> "Lists | None":
+        """None unless it has that many `values`, in the form that is known."""
+        stated = column.num_values, column.compression, column.physical_type
+        if stated != (values, "LZ4", "DOUBLE"):
+            return None
+        stored = file.read_at(column.total_compressed_size, column.data_page_offset)
+        try:
+            pages = list(_pages(memoryview(stored)))
+        except (ValueError, LookupError, TypeError, RecursionError):
+            return None
+        return cls(pages) if sum(page.values for page in pages) == values else None
+
+    def fill(self, matrix: NDArray[np.float64], slots: slice, first: int) -> None:
+        """The `slots` of each row in turn, with the values from number `first` on."""
+        words, width = matrix.view(np.uint64), slots.stop - slots.start
+        at, end = first, first + len(matrix) * width
+        while at < end:
+            number = bisect_right(self._starts, at) - 1
+            start, stop = self._starts[number], min(end, self._starts[number + 1])
+            streams = self._streams(number, slots.start)
+            join_streams(streams, at - start, stop - start, at - first, words, slots.start, width)
+            at = stop
+
+    def _streams(self, number: int, user: int) -> NDArray[np.uint8]:
+        found = next((its for held, its in self._unpacked.values() if held == number), None)
+        if found is None:
+            values, streams, is_compressed = self._pages[number]
+            try:
+                streams = self._codec.decompress(streams, 8 * values) if is_compressed else streams
+            except OSError as error:
+                raise ValueError(error) from error
+            found = as_kernel_input(np.frombuffer(streams, np.uint8).reshape(8, values), np.uint8)
+        self._unpacked[user] = number, found
+        return found
+
+
+def _pages(stored: memoryview) -> Iterator[_Page]:
+    at = 0
     while at < len(stored):
         header, at = _struct(stored, at)
         body, at = stored[at : at + header[_STORED_SIZE]], at + header[_STORED_SIZE]
         page = header[_DATA_PAGE_V2]
         count, levels = page[_COUNT], page[_DEFINITION_BYTES] + page[_REPETITION_BYTES]
+        is_compressed = page.get(_IS_COMPRESSED, True)
         if (
             page[_ENCODING] != _BYTE_STREAM_SPLIT
-            or not 0 < count <= most
+            or count <= 0
             or header[_SIZE] != levels + 8 * count  # A null or an empty list has no value.
-            or zlib.crc32(body) != header[_CRC] & 0xFFFFFFFF
+            or not (is_compressed or len(body) == header[_SIZE])
+            or crc32(body) != header[_CRC] & 0xFFFFFFFF
         ):
             raise ValueError
-        streams = body[levels:]
-        if page.get(_IS_COMPRESSED, True):
-            streams = codec.decompress(streams, 8 * count)
-        yield as_kernel_input(np.frombuffer(streams, np.uint8).reshape(8, count), np.uint8)
+        yield _Page(count, body[levels:], is_compressed)
 
 
 def _struct(data: memoryview, at: int) -> tuple[dict[int, Any], int]:

@@ -8,12 +8,12 @@ decoded, and a query passes over the counters and the dispatches that it does no
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import numpy as np
@@ -32,6 +32,9 @@ from rocprof_pipeline.store.parts import Parts
 from rocprof_pipeline.store.schemas import REDUCTIONS, STORED, Part, place_of
 from rocprof_pipeline.tables.declarations import DIMENSIONS
 from rocprof_pipeline.tables.errors import SourceError
+
+if TYPE_CHECKING:
+    from rocprof_pipeline.store.pages import Lists
 
 INDEX_KEY = b"rocprof_pipeline.index"
 SAMPLE_OPTIONS: dict[str, Any] = {
@@ -52,6 +55,8 @@ CHUNK_VALUES = 1 << 22
 CHUNK_ROWS = 1 << 20
 # Counters with fewer values than this in a chunk share a row group, which keeps the footer small.
 GROUP_VALUES = 1 << 17
+# So many values stay in the processor's cache from their decoding to their use.
+SLAB_VALUES = 1 << 19
 _VALUES = STORED["samples"].get_field_index("values")
 _SAMPLES = Part("samples")
 _UFUNCS = {"sum": np.add, "min": np.minimum, "max": np.maximum}
@@ -336,7 +341,8 @@ class _ChunkReader:
         dispatches, layout = self.chunk.dispatches, self.layout
 
         def fill(group: int) -> None:
-            if self.samples.is_large and self._read_pages(group, matrix):
+            if self.samples.is_large and (paged := self._paged(group)):
+                self._fill(matrix, 0, group, paged)
                 return
             (lists,) = self._read([group], ["values"])
             whole = lists.chunk(0) if lists.num_chunks == 1 else lists.combine_chunks()
@@ -354,16 +360,38 @@ class _ChunkReader:
             return matrix
         return np.full((dispatches, layout.width), np.nan)
 
-    def _read_pages(self, group: int, matrix: Reals) -> bool:
-        from rocprof_pipeline.store.pages import read_lists
+    def slabs(self) -> Iterator[tuple[int, Reals]]:
+        """As `Block.slabs`. What the pages do not give is taken from `values`."""
+        dispatches, width, done = self.chunk.dispatches, self.layout.width, 0
+        step = max(1, SLAB_VALUES // width)
+        with suppress(SourceError), self.samples.guard():
+            paged = {group: lists for group in self.groups if (lists := self._paged(group))}
+            memory = np.frombuffer(pa.allocate_buffer(8 * step * width)).reshape(step, width)
+            while done < dispatches and len(paged) == len(self.groups):
+                slab = memory[: dispatches - done]
+                for group, lists in paged.items():
+                    self._fill(slab, done, group, lists)
+                yield done, slab
+                done += len(slab)
+        if done < dispatches:
+            yield done, self.values[done:]
 
-        slots = [self.layout.slots[span.counter] for span in self.groups[group]]
+    def _fill(self, matrix: Reals, row: int, group: int, lists: "Lists") -> None:
+        """With the dispatches from `row` on."""
+        before = 0
+        for span in self.groups[group]:
+            lists.fill(matrix, self.layout.slots[span.counter], before + row * span.count)
+            before += self.chunk.dispatches * span.count
 
-        def read(name: str, start: int | None) -> bool:
+    def _paged(self, group: int) -> "Lists | None":
+        from rocprof_pipeline.store.pages import Lists
+
+        def read(name: str, start: int | None) -> Lists | None:
             if start is not None:  # In a pack, pages are shared with other captures.
-                return False
+                return None
             column = self.samples.metadata.row_group(group).column(_VALUES)
-            return read_lists(self.opened(name), column, matrix, slots)
+            values = self.chunk.dispatches * sum(span.count for span in self.groups[group])
+            return Lists.read(self.opened(name), column, values)
 
         return self.samples.parts.following(_SAMPLES, read)
 
@@ -394,9 +422,16 @@ class StoredBlock(Block):
 
     @cached_property
     def data(self) -> Reals:
-        values = self._reader.values
-        is_whole = np.array_equal(self._rows, np.arange(len(values)))
-        return values if is_whole else values[self._rows]
+        return self._reader.values if self._is_whole else self._reader.values[self._rows]
+
+    @property
+    def slabs(self) -> Iterator[tuple[int, Reals]] | None:
+        is_packed = self._reader.samples.is_large and "values" not in vars(self._reader)
+        return self._reader.slabs() if is_packed and self._is_whole else None
+
+    @cached_property
+    def _is_whole(self) -> bool:
+        return np.array_equal(self._rows, np.arange(self._reader.chunk.dispatches))
 
     def rows(self, chosen: slice | NDArray[np.bool_] | Keys) -> Block:
         return StoredBlock(self._reader, self.dispatches[chosen], self._rows[chosen])

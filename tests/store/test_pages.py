@@ -1,5 +1,7 @@
 """Large files' lists are read from their pages, and give what pyarrow gives."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -7,7 +9,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rocprof_pipeline as rp
-from rocprof_pipeline.store.pages import read_lists
+from rocprof_pipeline.store.pages import Lists
+from rocprof_pipeline.store.schemas import STORED
 
 VALUES = np.random.default_rng(0).normal(size=(700, 13)).round(1)
 OPTIONS = {
@@ -27,7 +30,12 @@ def read(path, **options):
         pq.write_table(pa.table({"values": lists}), path, **OPTIONS | options)
     matrix, column = np.zeros_like(VALUES), pq.read_metadata(path).row_group(0).column(0)
     with pa.OSFile(str(path)) as file:
-        return matrix if read_lists(file, column, matrix, [slice(0, 3), slice(3, 13)]) else None
+        if not (paged := Lists.read(file, column, VALUES.size)):
+            return None
+    for row in range(0, len(VALUES), 150):
+        paged.fill(matrix[row : row + 150], slice(0, 3), 3 * row)
+        paged.fill(matrix[row : row + 150], slice(3, 13), 3 * len(VALUES) + 10 * row)
+    return matrix
 
 
 def test_pages_end_anywhere(tmp_path):
@@ -52,8 +60,9 @@ def test_no_damaged_byte_gives_other_values(tmp_path):
     whole = path.read_bytes()
     for at in [*range(4, 60), *range(60, 9000, 97)]:
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :])
-        found = read(path)
-        assert found is None or np.array_equal(found, VALUES), at
+        with suppress(ValueError):
+            found = read(path)
+            assert found is None or np.array_equal(found, VALUES), at
 
 
 @pytest.mark.parametrize("remote", [False, True])
@@ -61,12 +70,30 @@ def test_a_lake_is_read_from_its_pages(tmp_path, monkeypatch, request, remote):
     if remote:
         request.getfixturevalue("s3")
     lake = "s3://bucket/pages" if remote else tmp_path
+    monkeypatch.setattr("rocprof_pipeline.store.samples.CHUNK_VALUES", 100_000)
     rp.simulate(dispatches=300).write(lake)
-    expected, filled = rp.scan(lake).samples.collect(), []
+
+    def answers():
+        profile, squares = rp.scan(lake), "reduce(TCC_HIT*SQ_WAVES_sum,max)"
+        frames = profile.metrics(x=squares), profile.metrics(x=squares, by="kernel_name")
+        return [frame.collect() for frame in (*frames, profile.samples)]
+
+    expected, found, read = answers(), [], Lists.read
     monkeypatch.setattr("rocprof_pipeline.kernels.inputs.LARGE_VALUES", 0)
-    monkeypatch.setattr(
-        "rocprof_pipeline.store.pages.read_lists",
-        lambda *arguments: filled.append(read_lists(*arguments)) or filled[-1],
-    )
-    assert_frame_equal(rp.scan(lake).samples.collect(), expected)
-    assert set(filled) == {True}
+    monkeypatch.setattr("rocprof_pipeline.store.samples.SLAB_VALUES", 10_000)
+    monkeypatch.setattr(Lists, "read", lambda *given: found.append(read(*given)) or found[-1])
+    for ours, theirs in zip(answers(), expected, strict=True):
+        assert_frame_equal(ours, theirs)
+    assert found and all(found)
+
+
+def test_a_damaged_page_of_a_large_file_is_an_error(tmp_path, monkeypatch):
+    rp.simulate(dispatches=300, counters=["TCC_HIT"]).write(tmp_path)
+    (path,) = tmp_path.glob("samples/*/*.parquet")
+    column = pq.read_metadata(path).row_group(0).column(STORED["samples"].get_field_index("values"))
+    content = bytearray(path.read_bytes())
+    content[column.data_page_offset + column.total_compressed_size - 20] ^= 1
+    path.write_bytes(content)
+    monkeypatch.setattr("rocprof_pipeline.kernels.inputs.LARGE_VALUES", 0)
+    with pytest.raises(rp.ProfilerError, match=path.name):
+        rp.scan(tmp_path).metrics(x="reduce(TCC_HIT*TCC_HIT,sum)").collect()
