@@ -17,6 +17,7 @@ from rocprof_pipeline.analysis.answers import (
     timed,
 )
 from rocprof_pipeline.analysis.stretches import around_gaps, in_order, times_of
+from rocprof_pipeline.analysis.wording import time_text
 from rocprof_pipeline.query.lazy import Request, lazy_frame
 from rocprof_pipeline.query.selection import Selection
 
@@ -30,6 +31,7 @@ _COLLECTIVES = (
 _COPIES = r"^(?:__amd_rocclr_copy|MEMORY_COPY_)"
 # Collectives take a little longer on one rank than on another even when all arrive together.
 LEAST_WAITING = 0.05
+LEAST_EXCESS_PERCENT = 3
 MERGED = "These times may be merged from several runs, and then the gaps are not real."
 
 _START, _END = pl.col("start_ns"), pl.col("end_ns")
@@ -274,11 +276,35 @@ def _union_ns(chosen: pl.Expr) -> pl.Expr:
 def _gpus_shown(capture: Selection) -> pl.LazyFrame | None:
     if not has_times(capture, "dispatches"):
         return None
-    return busy_time(capture).select(
-        *("host", pl.col("gpu_index").alias("GPU")),
-        *("kernels", "busy_ns", "span_ns", "busy_percent"),
-        pl.col("collective_ns", "copy_ns", "copy_overlap_ns").replace(0, None),
+    gpus = timed(capture.table("dispatches")).group_by("agent_id")
+    ranks = gpus.agg(pl.when(pl.min("rank") == pl.max("rank")).then(pl.min("rank")))
+    return (
+        busy_time(capture)
+        .join(ranks, "agent_id", "left", maintain_order="left")
+        .select(
+            *("rank", "host", pl.col("gpu_index").alias("GPU")),
+            *("kernels", "busy_ns", "span_ns", "busy_percent"),
+            pl.col("collective_ns", "copy_ns", "copy_overlap_ns").replace(0, None),
+        )
     )
+
+
+def awaited_rank(capture: Selection) -> str | None:
+    """Who holds the job up, if collectives show that."""
+    if timed(capture.table("processes")).select(pl.len()).collect().item() < 2:
+        return None
+    ranks = rank_stats(capture).drop_nulls(["rank", "waited_ns"]).collect()
+    if (last := ranks.filter("straggler")).height != 1:
+        return None
+    row, waited = last.row(0, named=True), ranks.select(pl.max("waited_ns")).item()
+    if waited < LEAST_WAITING * row["span_ns"]:
+        return None
+    said = f"Rank {row['rank']} holds the job up: others wait up to {time_text(waited)} for it."
+    if (excess := row["excess_percent"]) is None:
+        return said
+    if excess >= LEAST_EXCESS_PERCENT:
+        return f"{said} It computes {excess:.0f}% longer than the median rank."
+    return f"{said} It computes no longer than they do, so look at its host."
 
 
 def _ranks_shown(capture: Selection) -> pl.LazyFrame | None:

@@ -81,7 +81,9 @@ def _numbered(capture: Selection) -> tuple[pl.LazyFrame, list[str]]:
         .join(launched.unique(), ["process_key", "correlation_id"], "left")
         .sort(_START, "dispatch_key")
     )
-    name = pl.coalesce("collective", pl.col("kernel_name").str.extract(r"^([^<(]*)"))
+    name = pl.coalesce(
+        "collective", pl.col("kernel_name").str.extract(r"^((?:[^<(]|\(anonymous namespace\))*)")
+    )
     plain = name.str.to_lowercase().str.replace("cross_device_", "all").str.replace_all("_", "")
     kind, is_described = pl.col("kind"), pl.col("collective").is_not_null()
     is_launched = pl.col("launched").is_not_null()

@@ -150,24 +150,35 @@ def _copied_ns(capture: Selection, gaps: pl.DataFrame) -> np.ndarray:
     return found
 
 
-def _shown(capture: Selection) -> pl.LazyFrame | None:
+def by_cause(capture: Selection) -> pl.LazyFrame | None:
+    """The greatest first, for a capture that has operators."""
     has_operators = capture.scope.capture.read_model().operators.ranges.height
     if not (has_operators and has_times(capture.unfiltered(), "api_calls")):
         return None
     idle = pl.col("idle_ns")
+    # What the host did meanwhile has no part in these.
+    operator = pl.when(~pl.col("cause").is_in(["queued", "inside graph"])).then("operator")
     return (
         idle_gaps(capture)
-        .group_by("cause", "operator")
-        .agg(gaps=pl.len(), idle_ns=DURATION.sum())
+        .group_by("cause", operator)
+        .agg(gaps=pl.len(), idle_ns=DURATION.sum(), longest_ns=DURATION.max())
         .sort(-idle, "operator")
         .group_by("cause")
         .agg(
             pl.col("gaps", "idle_ns").sum(),
-            pl.col("operator").drop_nulls().first().alias("mostly in"),
+            pl.col("longest_ns").max(),
+            pl.col("operator").drop_nulls().first().alias("most in"),
         )
-        .select("cause", "gaps", idle, percent(idle, idle.sum()).alias("percent"), "mostly in")
+        .select(
+            "cause",
+            "gaps",
+            idle,
+            percent(idle, idle.sum()).alias("percent"),
+            "longest_ns",
+            "most in",
+        )
         .sort(-idle, "cause")
     )
 
 
-SUMMARY = (Summarised("Gaps between kernels", _shown),)
+SUMMARY = (Summarised("Gaps between kernels", by_cause),)

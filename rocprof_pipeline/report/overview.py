@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from typing import Any
 
 import polars as pl
 
 from rocprof_pipeline.analysis import inside
 from rocprof_pipeline.analysis.advice.findings import Advice
 from rocprof_pipeline.analysis.breakdown import breakdown
+from rocprof_pipeline.analysis.busy import awaited_rank
+from rocprof_pipeline.analysis.gaps import by_cause
 from rocprof_pipeline.analysis.kernels import Gpus, Kernel
+from rocprof_pipeline.analysis.operators import showing
 from rocprof_pipeline.analysis.verdicts import UNDETERMINED
 from rocprof_pipeline.analysis.wording import counted, time_text
 from rocprof_pipeline.counters.gpus import products_of
@@ -21,7 +25,7 @@ PARTIAL = "PARTIAL: records were lost, so totals are lower bounds."
 
 # With less of its span idle, a GPU is not waiting for the host.
 _BUSY = 0.8
-_LOADING = 0.2
+_LOADING, _LEAST_LOADING_NS = 0.2, 10**6
 _MOST_NAMED = 4
 _PARTS = {
     "kernels": "compute_ns",
@@ -35,6 +39,11 @@ _HELD_UP_BY = {
     "host_busy": "host-bound",
     "allocation_in_loop": "held up by allocations",
     "small_copies": "held up by small copies",
+}
+_OF_GAPS = {
+    "host late": "host-bound",
+    "synchronization": "held up by waits for the GPU",
+    "between steps": "held up between steps",
 }
 
 
@@ -54,7 +63,8 @@ class Overview:
         lead = [SIMULATED] * source.description.simulated + [PARTIAL] * source.read_partial()
         lead += [f"GPU: {', '.join(map(_described, self.advice.gpus))}."] * bool(self.advice.gpus)
         within = inside.answer(self.capture)
-        return Section(title, lead=[*lead, *within, *self._where_time_went()])
+        lead += [*within, *self._where_time_went(), *showing.answer(self.capture)]
+        return Section(title, lead=lead)
 
     def findings(self, top: int, title: str = "Findings") -> Section:
         rows = self.advice.findings
@@ -102,16 +112,27 @@ class Overview:
         parts = ", ".join(f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.005)
         whose = f", the mean of {len(lines)} GPUs" * (len(lines) > 1)
         yield f"Time: {time_text(span)} of GPU timeline{whose}: {parts or 'none'}."
+        causes = by_cause(self.capture) if 1 - shares["idle"] < _BUSY else None
+        main = next(iter(causes.collect().to_dicts()), {}) if causes is not None else {}
+        if main.get("cause") == "queued" and 2 * main["longest_ns"] > len(lines) * split["idle"]:
+            yield (
+                f"{time_text(main['longest_ns'])} of the idle time is one wait of a kernel that "
+                "was already launched. The GPU probably ran work then that the trace lacks: "
+                "work queued before recording began, or another process's."
+            )
+            return
         if sum(line.kernels.height for line in lines) > 1:
-            yield self._bound(shares, split["idle"])
+            yield self._bound(shares, split["idle"], main)
+        yield from filter(None, [awaited_rank(self.capture)])
         loading = sum(line.loading_ns for line in lines) / len(lines)
-        if loading >= _LOADING * span:
+        if loading >= max(_LOADING * span, _LEAST_LOADING_NS):
             yield (
                 f"{time_text(loading)} of the idle time precede a kernel's first launch, as when a "
                 "program loads or compiles. Use --where or filter() to judge the steady part."
             )
 
-    def _bound(self, shares: Mapping[str, float], idle_ns: float) -> str:
+    def _bound(self, shares: Mapping[str, float], idle_ns: float, gaps: Mapping[str, Any]) -> str:
+        """`gaps` are those of the main cause, if causes are known."""
         busy = 1 - shares["idle"]
         work = max(("kernels", "communication", "copies"), key=shares.__getitem__)
         most = f"{shares[work] / (busy or 1):.0%} of its busy time is {work}"
@@ -124,7 +145,8 @@ class Overview:
             )
         large = self.advice.findings.filter(pl.col("saving_ns") >= idle_ns / 4)
         causes = (_HELD_UP_BY[rule] for rule in large["rule"] if rule in _HELD_UP_BY)
-        cause = next(causes, "not GPU-bound")
+        is_main = gaps and 2 * gaps["idle_ns"] > idle_ns
+        cause = next(causes, is_main and _OF_GAPS.get(gaps["cause"])) or "not GPU-bound"
         return (
             f"The run is {cause}: the GPU is {1 - busy:.0%} idle"
             + f", and {most}" * (work != "kernels")
@@ -134,7 +156,7 @@ class Overview:
 
 def _described(gpus: Gpus) -> str:
     if gpus.agent.architecture is None:
-        return "not stated by the capture"
+        return str(gpus.kind.properties.get("product_name") or "not stated by the capture")
     products, count = products_of(gpus.agent), len(gpus.kind.agent_ids)
     name = products[0].name.upper() if len(products) == 1 else gpus.kind.properties["product_name"]
     facts = ", ".join([gpus.agent.architecture, *[counted(gpus.cus or 0, "CU")] * bool(gpus.cus)])

@@ -85,7 +85,7 @@ def kernel_table(selection: Selection, top: int, overview: Overview | None = Non
     notes = [f"Dispatches: {stats['calls'].sum():,}. Kernels: {stats.height:,}."]
     if stats["total_ns"].count():
         notes[0] += f" Kernel time: {time_text(int(stats['total_ns'].sum()))}."
-    elif not has_times(selection.unfiltered(), "dispatches"):
+    elif not (has_times(selection.unfiltered(), "dispatches") or _is_of_host(selection)):
         notes.append(TABLES["dispatches"].how_to_record)
     labels = overview.labels if overview else Labels(selection.table("kernels"))
     stats = stats.with_columns(
@@ -96,6 +96,11 @@ def kernel_table(selection: Selection, top: int, overview: Overview | None = Non
     verdict = pl.Series("verdict", map(verdicts.get, stats["kernel_name"]), pl.String)
     table = stats.select(pl.col("label").alias("kernel"), verdict, *_STATS)
     return ranking("Kernels", table, top, notes, names=labels.names)
+
+
+def _is_of_host(selection: Selection) -> bool:
+    """A framework's trace without GPU work has its own warning, and no use for rocprofv3."""
+    return "no_gpu_work" in selection.diagnostics(audit=False).select("code").collect()["code"]
 
 
 def _events(title: str, events: pl.LazyFrame, name: str, top: int) -> Section:

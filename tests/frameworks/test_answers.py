@@ -2,7 +2,9 @@
 
 import gzip
 import json
+import math
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -66,6 +68,61 @@ def test_convolutions_agree_with_pytorchs_own_count(tmp_path, transposed):
     assert row["bytes"] == 4 * (x.numel() + weight.numel() + y.numel())
 
 
+def attention_call(torch, name, heads, **given):
+    """Arguments in the places of PyTorch's own schema: grouped queries, and unequal sizes."""
+    shapes = {"query": (8, 48, 32), "key": (2, 80, 32), "value": (2, 80, 16)}
+    shapes |= dict.fromkeys(("out", "grad_out", "grad_out_"), (8, 48, 16))
+    names = [its.name for its in getattr(torch.ops.aten, name).default._schema.arguments]
+    dims = [[3, *shapes[its]] if its in shapes else [] for its in names]
+    dims = [[its[i] for i in (0, heads, 3 - heads, 3)] if its else [] for its in dims]
+    return f"aten::{name}", dims, BF16, [str(given.get(its, "")) for its in names]
+
+
+@pytest.mark.parametrize("kind", ["flash", "efficient", "cudnn"])
+@pytest.mark.parametrize("way", ["", "_backward"])
+def test_attention_agrees_with_pytorchs_own_count(tmp_path, kind, way):
+    torch = pytest.importorskip("torch")
+    from torch.utils.flop_counter import sdpa_backward_flop_count, sdpa_flop_count
+
+    q, k, v, out = (3, 8, 48, 32), (3, 2, 80, 32), (3, 2, 80, 16), (3, 8, 48, 16)
+    flops = sdpa_backward_flop_count(out, q, k, v) if way else sdpa_flop_count(q, k, v)
+    # Backward, each of the four is read, and has a gradient that is read or written.
+    size = 2 * sum(map(math.prod, (q, k, v, out))) * (2 if way else 1)
+    for is_causal in (False, True):
+        name = f"_scaled_dot_product_{kind}_attention{way}"
+        row = one_call(tmp_path, *attention_call(torch, name, 1, is_causal=is_causal))
+        assert (row["flops"], row["bytes"]) == (flops // (1 + is_causal), size)
+
+
+@pytest.mark.parametrize(("way", "depth"), [("forward", 32 + 16), ("backward", 3 * 32 + 2 * 16)])
+@pytest.mark.parametrize(
+    ("is_causal", "left", "right"),
+    [(False, -1, -1), (True, -1, -1), (True, 20, 0), (False, 50, 9), (False, 999, 999)],
+)
+def test_flash_attention_counts_what_its_mask_leaves(tmp_path, way, depth, is_causal, left, right):
+    torch = pytest.importorskip("torch")
+    ahead = np.arange(80) - np.arange(80 - 48, 80)[:, None]
+    mask = ((ahead >= -left) | (left < 0)) & (ahead <= (0 if is_causal else right % 1000))
+    window = {"is_causal": is_causal, "window_size_left": left, "window_size_right": right}
+    row = one_call(tmp_path, *attention_call(torch, f"_flash_attention_{way}", 2, **window))
+    # The usual count takes half of the pairs on the mask's edge.
+    assert row["flops"] / (2 * 3 * 8 * depth) == pytest.approx(mask.sum(), abs=48 / 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "before"), [("flash_attn::_flash_attn_backward", 11), ("aiter::fmha_v3_bwd", 8)]
+)
+def test_a_backward_pass_is_two_and_a_half_forward_ones(tmp_path, name, before):
+    """As in the paper on FlashAttention-2."""
+    mask = ["True", "-1", "-1"]
+    forward = one_call(tmp_path, "aiter::mha_fwd", QKV + [[]] * 5, BF16, [""] * 5 + mask)
+    dims = [*QKV, *QKV[:2], *[[]] * (before - 2)]
+    assert (
+        one_call(tmp_path, name, dims, BF16, [""] * before + mask)["flops"]
+        == 2.5 * forward["flops"]
+    )
+
+
 def test_the_share_of_the_roofline(tmp_path):
     peaks = {"matrix_bf16": 8000, "beyond_l2": 10**6}
     row = one_call(tmp_path, "aten::mm", [[100, 100]] * 2, BF16, peaks=peaks)
@@ -116,14 +173,15 @@ def test_each_replay_takes_the_graph_of_its_batch_size(tmp_path):
     assert found == [("decode bs=8", 2, 128), ("decode bs=3", 1, 32)]
 
 
-def test_a_capture_trace_in_a_folder_of_its_own(tmp_path):
+@pytest.mark.parametrize("warm_up", [[], replay(500, 8)])
+def test_a_capture_trace_in_a_folder_of_its_own(tmp_path, warm_up):
     (tmp_path / "capture_traces").mkdir()
-    written(tmp_path / "capture_traces" / "graph_8.json", recording(100, 8))
+    written(tmp_path / "capture_traces" / "graph_8.json", recording(100, 8), warm_up)
     written(tmp_path / "run.json", replay(1000, 8))
     profile = rp.scan(tmp_path)
     assert profile.captures.collect().height == 1
     assert profile.kernel_stats(by="operator").collect()["operator"][0] == "aten::relu"
-    assert rp.batch([tmp_path], tmp_path.with_name("lake"))["status"].to_list() == ["converted"]
+    assert rp.batch([tmp_path], f"{tmp_path}.lake")["status"].to_list() == ["converted"]
 
 
 @pytest.mark.parametrize("recorded", [False, True])
@@ -225,6 +283,40 @@ def test_the_commands_know_operators(two_gpus, tmp_path, capsys):
     assert sum(its.get("cat") == "operator" for its in drawn) == 519
     profile.write_report(tmp_path / "report.html")
     assert "aten::addmm" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "said", "unsaid"),
+    [
+        ("kineto/mi300x-hip6.4-qwen.json.gz", "forward 9% (at 8% of its roofline). 31% of", "Rank"),
+        ("kineto/mi350x-hip7.0-sdk-train.json", "record_shapes", "compiles"),
+        ("kineto/mi300x-hip6.4-bert.json.gz", "host-bound", "record_shapes"),
+        ("graphs/sglang-decode.json.gz", "that the trace lacks", "compiles"),
+        ("graphs/vllm-piecewise.json.gz", "96% of the kernel time is replayed", "no launch"),
+        ("ranks", "Rank 3 holds the job up", "% longer"),
+    ],
+)
+def test_the_answer_of_a_summary(capsys, name, said, unsaid):
+    answer = " ".join(run(capsys, "summary", real(name))[1].partition("\n\n")[0].split())
+    assert said in answer and unsaid not in answer
+
+
+def test_a_table_has_the_rate_beside_the_kernels_of_the_product(tmp_path, capsys):
+    dims, values = [[1, 1000, 10, 10], [1000, 1000, 1, 1], *[[]] * 7], ["[1]", "[0]", "[1]"]
+    values = ["", "", "", *values, "False", "[0]", "1"]
+    path = written(
+        tmp_path / "t.json",
+        operator("aten::convolution", 0, 9, dims, [BF16] * 9, values),
+        operator("aten::miopen_convolution", 1, 3),
+        operator("aten::add_", 5, 3),
+        launch(2, 20, 4),
+        launch(6, 30, 6),
+    )
+    rows = [line.split() for line in run(capsys, "operators", path)[1].splitlines()[2:]]
+    assert [(row[0], row[5:6]) for row in rows] == [
+        ("aten::add_", []),
+        ("aten::miopen_convolution", ["20.0"]),
+    ]
 
 
 def test_counters_by_operator_in_a_real_workload(shared):

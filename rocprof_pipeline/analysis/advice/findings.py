@@ -148,7 +148,10 @@ class Advice:
             wanted.append("a trace without counters, for the timeline")
         elif not has_times(self.capture.unfiltered(), "api_calls"):
             wanted.append("HIP calls (--hip-trace), for the causes of gaps")
-        if not (wanted and self.gpus):
+        is_foreign = any(
+            its.code == "other_vendor" for its in self.capture.scope.capture.diagnostics()
+        )
+        if is_foreign or not (wanted and self.gpus):
             return None
         gpu = self.gpus[0].agent.architecture if self.gpus[0].family else "GPU"
         command = f"rocprof-pipeline plan advice --gpu {gpu}"

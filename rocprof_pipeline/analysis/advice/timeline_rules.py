@@ -8,7 +8,7 @@ import polars as pl
 from rocprof_pipeline.analysis.advice.rule import Found, Rule, declare
 from rocprof_pipeline.analysis.advice.timeline import SHORT_GAP_NS, Timeline
 from rocprof_pipeline.analysis.answers import DURATION, intervals, timed
-from rocprof_pipeline.analysis.busy import rank_stats
+from rocprof_pipeline.analysis.busy import LEAST_EXCESS_PERCENT, rank_stats
 from rocprof_pipeline.analysis.peaks import REMOTE, published
 from rocprof_pipeline.analysis.stretches import Cover, times_of
 from rocprof_pipeline.analysis.verdicts import SHORT_NS
@@ -306,7 +306,7 @@ def _straggler(capture: Selection) -> Found:
         return None
     ranks = rank_stats(capture).drop_nulls(["waited_ns", "compute_ns"]).collect()
     slowest = ranks.filter("straggler", pl.col("compute_ns") == pl.max("compute_ns"))
-    if slowest.is_empty() or (slowest["excess_percent"][0] or 0) < 3:
+    if slowest.is_empty() or (slowest["excess_percent"][0] or 0) < LEAST_EXCESS_PERCENT:
         return None
     row = slowest.row(0, named=True)
     mean, waited = ranks.select(pl.mean("compute_ns"), pl.max("waited_ns")).row(0)

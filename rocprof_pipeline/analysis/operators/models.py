@@ -115,15 +115,41 @@ def _linear(inputs: Inputs) -> Cost | None:
 # Attention
 
 
-def _attention(heads: int, causal: int, inputs: Inputs, *, backward: bool = False) -> Cost | None:
-    """The heads are dimension `heads` of four. Backward, the scores are computed again."""
+def _attention(
+    heads: int, causal: int, inputs: Inputs, *, backward: bool = False, window: int | None = None
+) -> Cost | None:
+    """The heads are dimension `heads` of four, and `causal` and `window` are places of arguments.
+
+    Backward, the scores are computed again, which makes five products of the forward two.
+    """
     q, k, v = inputs[backward : backward + 3]
     if len(q.shape) != 4 or (is_causal := inputs[causal].value) is None:
         return None
-    queries, (qk, vv) = prod(q.shape[:3]), (q.shape[3], v.shape[3])
-    flops = 2 * queries * k.shape[3 - heads] * (3 * qk + 2 * vv if backward else qk + vv)
-    moved = _read([q, k, v]) + queries * vv * q.element_bytes
-    return Cost(flops // 2 if is_causal else flops, moved * (1 + backward), q.type)
+    queries, keys = q.shape[3 - heads], k.shape[3 - heads]
+    pairs = queries * keys / (2 if is_causal else 1)
+    if window is not None:
+        reach = [its.value for its in inputs[window : window + 2]]
+        left, right = (its if type(its) is int and its >= 0 else None for its in reach or (-1, -1))
+        pairs = _pairs(queries, keys, left, right, is_causal)
+    qk, vv = q.shape[3], v.shape[3]
+    flops = (
+        int(2 * pairs) * q.shape[0] * q.shape[heads] * (3 * qk + 2 * vv if backward else qk + vv)
+    )
+    moved = _read([q, k, v]) + prod(q.shape[:3]) * vv * q.element_bytes
+    return Cost(flops, moved * (1 + backward), q.type)
+
+
+def _pairs(queries: int, keys: int, left: int | None, right: int | None, is_causal: bool) -> float:
+    """Those that FlashAttention's mask leaves. It lines the last query up with the last key."""
+
+    def corner(side: float, width: int) -> float:
+        """A triangle that stands on `side`, less what lies beyond the rectangle's `width`."""
+        return (max(side, 0) ** 2 - max(side - width, 0) ** 2) / 2
+
+    right = 0 if is_causal else right
+    later = 0 if right is None else corner(queries - right, keys)
+    earlier = 0 if left is None else corner(keys - left - 1, queries)
+    return queries * keys - later - earlier
 
 
 # Convolutions
@@ -180,7 +206,8 @@ def _aten(names: str) -> str:
 
 
 _SDPA = "aten::_scaled_dot_product"
-_LISTED: dict[str, Callable[[Inputs], Cost | None]] = {
+_Listed = dict[str, Callable[[Inputs], Cost | None]]
+_PRODUCTS: _Listed = {
     _aten("mm bmm mv dot _int_mm"): partial(_product, 0),
     _aten("addmm baddbmm addmv _addmm_activation"): partial(_product, 1),
     _aten("_scaled_mm _scaled_mm_v2 _grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2"): _scaled,
@@ -193,13 +220,18 @@ _LISTED: dict[str, Callable[[Inputs], Cost | None]] = {
     f"{_SDPA}_flash_attention_backward {_SDPA}_efficient_attention_backward": partial(
         _attention, 1, 11, backward=True
     ),
-    "aten::_flash_attention_forward": partial(_attention, 2, 8),
-    "flash_attn::_flash_attn_forward aiter::mha_fwd aiter::fmha_v3_fwd": partial(_attention, 2, 5),
-    "aten::_flash_attention_backward flash_attn::_flash_attn_backward": partial(
-        _attention, 2, 11, backward=True
+    f"{_SDPA}_cudnn_attention_backward": partial(_attention, 1, 14, backward=True),
+    "aten::_flash_attention_forward": partial(_attention, 2, 8, window=11),
+    "aten::_flash_attention_backward": partial(_attention, 2, 11, backward=True, window=15),
+    "flash_attn::_flash_attn_forward aiter::mha_fwd aiter::fmha_v3_fwd": partial(
+        _attention, 2, 5, window=6
     ),
+    "flash_attn::_flash_attn_backward": partial(_attention, 2, 11, backward=True, window=12),
+    "aiter::mha_bwd aiter::fmha_v3_bwd": partial(_attention, 2, 8, backward=True, window=9),
     "aten::convolution": _convolution,
     "aten::convolution_backward": _convolution_backward,
+}
+_OTHERS: _Listed = {
     # The mean takes 1 and the variance 3; normalizing, scaling and shifting take 1 each.
     _aten("""native_layer_norm native_group_norm native_batch_norm miopen_batch_norm
     cudnn_batch_norm _native_batch_norm_legit"""): partial(_over_first, 7),
@@ -207,21 +239,27 @@ _LISTED: dict[str, Callable[[Inputs], Cost | None]] = {
     # These are handed their outputs.
     "_C::rms_norm aiter::rmsnorm": partial(_over_first, 4, outputs=0),
     "aiter::add_rmsnorm aiter::rmsnorm2d_fwd_with_add_ck": partial(_over_first, 5, outputs=0),
+    """_C::silu_and_mul _C::gelu_and_mul _C::gelu_tanh_and_mul sgl_kernel::silu_and_mul
+    sgl_kernel::gelu_and_mul aiter::silu_and_mul""": partial(_over_first, 2, outputs=0),
     "_C::fused_add_rms_norm": partial(_over_first, 5, outputs=2),
     _aten("""native_layer_norm_backward native_group_norm_backward native_batch_norm_backward
     miopen_batch_norm_backward cudnn_batch_norm_backward"""): partial(_over_first, 12),
     "aten::_fused_rms_norm_backward": partial(_over_first, 9),
     _aten("_softmax _log_softmax"): partial(_over_first, 5),
     _aten("_softmax_backward_data _log_softmax_backward_data"): partial(_over_first, 4),
-    _aten("sum mean"): partial(_over_first, 1, outputs=0),
+    _aten("sum mean amax amin argmax argmin linalg_vector_norm"): partial(
+        _over_first, 1, outputs=0
+    ),
     _aten("copy fill"): partial(_over_first, 0, outputs=0),
     _aten("""add sub mul div pow neg abs exp log sqrt rsqrt reciprocal sin cos tanh sigmoid erf relu
     gelu silu elu leaky_relu clamp clamp_min clamp_max minimum maximum where masked_fill addcmul
     addcdiv lerp threshold_backward gelu_backward silu_backward sigmoid_backward
-    tanh_backward"""): _elementwise,
+    tanh_backward rsub log1p hardtanh hardswish hardsigmoid mish softplus leaky_relu_backward
+    hardtanh_backward hardswish_backward native_dropout_backward"""): _elementwise,
     _aten("eq ne lt le gt ge"): partial(_elementwise, output_bytes=1),
 }
-MODELS = {name: model for names, model in _LISTED.items() for name in names.split()}
+MODELS = {name: model for names, model in (_PRODUCTS | _OTHERS).items() for name in names.split()}
+BY_ELEMENT = " ".join(_OTHERS).split()
 
 
 def checked_models(own: Models) -> Mapping[str, UserModel]:

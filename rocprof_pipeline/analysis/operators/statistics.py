@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import polars as pl
 
-from rocprof_pipeline.analysis.answers import DURATION, Summarised, percent
+from rocprof_pipeline.analysis.answers import DURATION, percent
 from rocprof_pipeline.analysis.gpu_work import gpu_work
 from rocprof_pipeline.analysis.operators.calls import RUN, Calls
-from rocprof_pipeline.analysis.operators.models import Models, UserModel, checked_models
+from rocprof_pipeline.analysis.operators.models import BY_ELEMENT, Models, UserModel, checked_models
 from rocprof_pipeline.analysis.peaks import checked
 from rocprof_pipeline.assembly.ranges import NO_RANGE
 from rocprof_pipeline.query.attribution import OPERATOR_SCHEMA
@@ -42,14 +41,19 @@ def operator_stats(
     by: By = "operator",
     own_models: Models = None,
     peaks: Mapping[str, float] | None = None,
+    *,
+    rates_at_kernels: bool = False,
 ) -> pl.LazyFrame:
+    """With `rates_at_kernels`, a call's costs stand in the row of the operator within it that
+    launched its kernels, so that a reader finds time and rate side by side."""
     keys, own, given = selection.keys(by), checked_models(own_models), checked(peaks)
     schema = {**{key: selection.schema[key] for key in keys}, **_WIDE}
 
     def produce(request: Request) -> Iterator[pl.DataFrame]:
         parts = [pl.DataFrame(schema=schema)]
         for part in selection.parts():
-            sums = [conform(frame, schema) for frame in _sums(part, keys, own, given)]
+            found = _sums(part, keys, own, given, rates_at_kernels and "operator" in keys)
+            sums = [conform(frame, schema) for frame in found]
             parts.append(pl.concat(sums).group_by(keys).agg(_total(name) for name in _SUMS))
         yield _finished(pl.concat(parts), keys)
 
@@ -65,6 +69,7 @@ def _sums(
     keys: list[str],
     own: Mapping[str, UserModel],
     peaks: Mapping[str, float],
+    rates_at_kernels: bool,
 ) -> Iterator[pl.DataFrame]:
     """Frames of `keys` and some of `_SUMS`.
 
@@ -116,7 +121,17 @@ def _sums(
     )
     yield runs.group_by(keys).agg(own_calls=pl.col("launched").sum(), outer_calls=pl.len())
 
-    if of_work:  # A call whose work lies in several groups counts in that which has most of it.
+    if rates_at_kernels and not on_calls:
+        # A bias or a copy can take longer than the product that it serves.
+        is_aside = pl.col("operator").is_in(BY_ELEMENT) & ~pl.col("is_own")
+        runs = (
+            calls.under.join(inclusive[1], "work")
+            .group_by(*keys, *RUN)
+            .agg(pl.col("work_ns").sum(), is_main=~is_aside.all())
+            .sort("is_main", "work_ns", *keys, descending=True)
+            .unique(RUN, keep="first")
+        )
+    elif of_work:  # A call whose work lies in several groups counts in that which has most of it.
         runs = runs.sort("work_ns", *keys, descending=True).unique(RUN, keep="first")
     costs = runs.join(calls.costs(capture, own, peaks), RUN)
     compute, memory = pl.col("compute_ns"), pl.col("memory_ns")
@@ -191,26 +206,3 @@ def _finished(sums: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
         .sort(-time, -pl.col("gpu_ns"), -pl.col("host_ns"), *keys, nulls_last=True)
         .collect()
     )
-
-
-def _shown(key: str, capture: Selection) -> pl.LazyFrame | None:
-    model = capture.scope.capture.read_model()
-    tree = {"operator": model.operators, "module": model.modules, "step": model.steps}[key]
-    if not (model.operators.ranges.height and tree.ranges.height):
-        return None
-    stats = operator_stats(capture, key).collect()
-    if stats["gpu_ns"].sum():
-        stats = stats.filter((pl.col("kernels") > 0) | pl.col("flops").is_not_null())
-    stats = stats.with_columns(pl.col(key).fill_null("(none)"))
-    if key != "operator":
-        return stats.lazy().select(key, "kernels", "kernel_ns", "percent")
-    return stats.lazy().select(
-        *(key, "calls", "kernel_ns", "percent", "tflops_per_s", "gb_per_s", "roofline_percent"),
-        *(["host_ns"] * (not stats["gpu_ns"].sum())),
-    )
-
-
-SUMMARY = tuple(
-    Summarised(f"{key.capitalize()}s", partial(_shown, key))
-    for key in ("operator", "module", "step")
-)

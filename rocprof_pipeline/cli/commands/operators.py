@@ -7,8 +7,6 @@ import typer
 from rocprof_pipeline.cli import options
 from rocprof_pipeline.cli.output import printable, progress, say_if_simulated, show
 
-_SHOWN = ("calls", "kernel_ns", "percent", "tflops_per_s", "gb_per_s", "roofline_percent", "bound")
-
 
 def run(
     sources: options.Sources,
@@ -30,23 +28,22 @@ def run(
     """
     import polars as pl
 
+    from rocprof_pipeline.analysis.operators.showing import shown
+    from rocprof_pipeline.profile.profile import Profile
     from rocprof_pipeline.report.sections import as_text, ranking
 
     keys = list(dict.fromkeys([*(by or ["operator"]), *["input_dims", "input_types"] * shapes]))
     with progress("Reading operators"):
-        profile = options.open_profile(sources, None, agent, strict, where, group=group)
-        stats = profile.operator_stats(by=keys).collect()
+        selection = options.open_selection(sources, None, agent, strict, where, group=group)
+        profile = Profile(selection)
+        stats, is_table = profile.operator_stats(by=keys), format == options.Format.table
+        table = shown(selection, keys) if is_table else stats.collect()
     say_if_simulated(profile)
-    if format != options.Format.table:
-        show(stats, format)
+    if not is_table:
+        show(table, format)
         return
-    figures = _SHOWN if stats["gpu_ns"].sum() else ("calls", "host_ns")
-    if stats["gpu_ns"].sum():
-        stats = stats.filter((pl.col("kernels") > 0) | pl.col("flops").is_not_null())
-    names = pl.col(keys).cast(pl.String).fill_null("(none)")
-    table = stats.select(names, *figures)
     # Arguments that are no tensors would fill the screen.
-    table = table.with_columns(
+    table = table.drop("kernels", strict=False).with_columns(
         pl.col("^input_dims$").str.replace(r"(,\[\])+\]$", "]"),
         pl.col("^input_types$").str.extract(r'"(?:c10::)?([^"]+)"').fill_null("(none)"),
     )

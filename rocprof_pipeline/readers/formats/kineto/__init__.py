@@ -95,7 +95,10 @@ def _is_one_job(traces: list[Trace]) -> bool:
 
 
 def _recordings(traces: list[Trace]) -> dict[SourceFile, list[Trace]]:
-    """For each trace that replays graphs, those beside it that record graphs and replay none."""
+    """For each trace that replays graphs, those beside it that record graphs and replay none.
+
+    One in a server's folder of capture traces may also replay a graph, to warm it up.
+    """
     if len({trace.rank for trace in traces}) == len(traces):
         return {}
     marks = list(read_ahead(lambda trace: _graph_calls(trace.file), traces))
@@ -109,12 +112,14 @@ def _recordings(traces: list[Trace]) -> dict[SourceFile, list[Trace]]:
 
 
 def _graph_calls(file: SourceFile) -> set[str]:
-    found: set[str] = set()
+    """The last of the calls that are looked for settles what the trace is."""
+    is_below = file.path.rpartition("/")[0].endswith("/capture_traces")
+    calls, found = [BEGINS] if is_below else [BEGINS, REPLAYS], set[str]()
     with file.stream() as stream:
         text = b""
-        while REPLAYS not in found and (more := stream.read(PIECE_BYTES)):
+        while calls[-1] not in found and (more := stream.read(PIECE_BYTES)):
             text = text[-_LONGEST_NAME:] + more
-            found.update(call for call in (BEGINS, REPLAYS) if call.encode() in text)
+            found.update(call for call in calls if call.encode() in text)
     return found
 
 

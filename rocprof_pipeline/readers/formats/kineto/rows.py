@@ -94,6 +94,8 @@ def items(trace: Trace, recordings: list[Trace]) -> Iterator[Item]:
             yield from (_open_at(moments, its) for its in offered)
     if not (kernels.height or copies.height or fills.height or recorded):
         message = "the trace has no GPU work, and gives only what the host did"
+        if trace.file.damage or not header.ends_in_bracket:
+            message += ". PyTorch writes GPU work last, so the cut may have taken it"
         yield Diagnostic("no_gpu_work", trace.file.name, message)
 
 
