@@ -56,6 +56,12 @@ def proxy(s3, monkeypatch):
         between.shutdown()
 
 
+@pytest.fixture
+def direct(s3):
+    """A URL's way past the proxy."""
+    return lambda url: f"{url}?endpoint_override={s3.environment['AWS_ENDPOINT_URL']}"
+
+
 @pytest.fixture(scope="module", params=["NumPy", "numba"])
 def each_way(request):
     """Small jobs never reach the kernels, unless they are all taken for large."""

@@ -17,8 +17,10 @@ from rocprof_pipeline.store.schemas import (
     STORED,
     empty_files,
     files_of,
+    generation_of,
     manifest_name,
     place_of,
+    spent_files,
 )
 from rocprof_pipeline.store.writing import settle
 from rocprof_pipeline.tables.errors import SourceError, Unavailable
@@ -106,15 +108,22 @@ def _leftovers(catalog: LakeCatalog) -> Iterator[tuple[str, str, str]]:
     listed |= {name for manifest in kept for name in empty_files(manifest)}
     for name in (name for table in tables for name in folder.files(table) if name not in listed):
         table, capture_id, *_ = name.split("/")
-        if not (capture_id in catalog.damaged or catalog.find(capture_id)):
+        if capture_id in catalog.damaged:
+            continue
+        if not (owner := catalog.find(capture_id)):
             found.append((capture_id, f"{table}/{capture_id}", "it has no manifest"))
-        elif name.endswith(".parquet") and capture_id not in catalog.damaged:
+        elif name.endswith(".parquet") and (folder.has_locks or _is_spent(name, owner)):
             found.append((capture_id, name, "its manifest does not list it"))
     for manifest in filter(lambda manifest: manifest.superseded, manifests):
         name = manifest_name(manifest.capture_id)
         found.append((manifest.capture_id, name, "its removal was not finished"))
     candidates = (item for item in dict.fromkeys(found) if is_id(item[0]))
     return (item for item in candidates if not folder.in_use(*item[:2]))
+
+
+def _is_spent(name: str, owner: Manifest) -> bool:
+    """Any other name may be written again while it is being deleted, as for a metric."""
+    return generation_of(name) < owner.generation or name in spent_files(owner)
 
 
 def _clear(lake: Lake, capture_id: str, name: str) -> None:
@@ -125,5 +134,11 @@ def _clear(lake: Lake, capture_id: str, name: str) -> None:
     with lake.drafts(capture_id):
         # A writer may have committed it since it was found.
         manifest = None if name.startswith(MANIFESTS) else lake.find(capture_id)
-        if not (manifest and any(its.startswith(name) for its in files_of(manifest))):
+        if manifest and any(its.startswith(name) for its in files_of(manifest)):
+            return
+        if lake.folder.has_locks or name.startswith((MANIFESTS, CHECKPOINTS)):
             lake.folder.remove(name)
+        elif name.endswith(".parquet"):
+            lake.folder.remove_files([name])
+        else:
+            lake.remove_unlisted(capture_id, lake.folder.files(name), None)

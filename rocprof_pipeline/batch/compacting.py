@@ -1,5 +1,6 @@
 """Small captures into packs, and the catalog brought up to date."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -110,7 +111,7 @@ def repack(lake: Lake, manifests: list[Manifest], progress: Progress = None) -> 
 def _sweep(lake: Lake) -> None:
     """Delete what an earlier run had packed, and was stopped before deleting."""
     folder = lake.folder
-    with folder.naming():
+    with lake.drafts(os.urandom(16).hex()):  # So that others know of a job at work.
         tables = STORED.keys() & folder.names("")
         present = {name for names in folder.each(folder.files, tables) for name in names}
         catalog = LakeCatalog.read(lake)

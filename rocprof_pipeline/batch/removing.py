@@ -1,6 +1,7 @@
 """Captures, or just their raw samples, out of a lake."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -22,7 +23,7 @@ from rocprof_pipeline.store import packs
 from rocprof_pipeline.store.catalog import LakeCatalog
 from rocprof_pipeline.store.lake import Lake, Location, Superseded, is_id
 from rocprof_pipeline.store.manifests import Manifest
-from rocprof_pipeline.store.schemas import RAW_SAMPLES, STORED, manifest_name, spent_files
+from rocprof_pipeline.store.schemas import STORED, manifest_name, spent_files
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError
 
 
@@ -147,10 +148,7 @@ def _remove(lake: Lake, choice: _Choice, seen: Manifest) -> Result | None:
 
 def _drop_samples(lake: Lake, choice: _Choice, seen: Manifest) -> Result | None:
     def dropped(now: Manifest) -> Manifest:
-        if not choice.holds_for(now):
-            return now
-        rows = now.rows | dict.fromkeys(RAW_SAMPLES, 0)
-        return replace(now, rows=rows, samples=0, samples_dropped=True)
+        return now.without_samples() if choice.holds_for(now) else now
 
     try:
         summarised(lake, seen)  # It is the last chance.
@@ -165,8 +163,14 @@ def _drop_samples(lake: Lake, choice: _Choice, seen: Manifest) -> Result | None:
 
 
 def _remove_damaged(lake: Lake, capture_id: str) -> Result:
+    folder, name = lake.folder, manifest_name(capture_id)
     with lake.drafts(capture_id):
-        for table in STORED:
-            lake.folder.remove(f"{table}/{capture_id}")
-        lake.folder.remove(manifest_name(capture_id))
+        own = folder.each(folder.files, (f"{table}/{capture_id}" for table in STORED))
+        files = [file for listed in own for file in listed]
+        if found := lake.read(capture_id):
+            with suppress(SourceError):
+                lake.parse(capture_id, found[0])
+                return Result(name, capture_id, "skipped", "it was stored again meanwhile")
+            if lake.remove_unlisted(capture_id, files, found[1]):
+                folder.remove_version(name, found[1])
     return _of_damaged(capture_id)

@@ -43,6 +43,8 @@ class Folder(ABC):
     """
 
     requests_at_once = 1
+    # Whether the writers of one subject take turns.
+    has_locks = True
     # Whether listing the manifests takes so long that writers leave a note of each change.
     notes_changes = False
     # How many manifests a reader can open in the time that it takes to renew the catalog.
@@ -100,6 +102,10 @@ class Folder(ABC):
     def is_locked(self, subject: str) -> bool:
         """Whether a writer of `subject` is known to be at work."""
         return False
+
+    def may_have_others(self, subject: str) -> bool:
+        """Whether any writer but that of `subject` may be at work."""
+        return True
 
     def abandoned_uploads(self, clear: bool) -> list[str]:
         """Uploads in parts that a dead writer left open, which are billed though not listed."""
@@ -268,6 +274,10 @@ class DiskFolder(Folder):
     def in_use(self, subject: str, name: str) -> bool:
         return self.is_locked(subject)
 
+    def may_have_others(self, subject: str) -> bool:
+        others = {name.removesuffix(".lock") for name in self.names(DRAFTS)} - {subject}
+        return any(map(self.is_locked, others))
+
     def is_locked(self, subject: str) -> bool:
         with suppress(FileNotFoundError), (self.root / DRAFTS / f"{subject}.lock").open() as lock:
             try:
@@ -324,6 +334,7 @@ def _lies_at(status: os.stat_result, path: Path) -> bool:
 class ObjectFolder(Folder):
     # There are no locks here, so a writer counts as dead once it has been silent for this long.
     grace_s = 3600.0
+    has_locks = False
     requests_at_once = REQUESTS_AT_ONCE
     notes_changes = True
     most_uncatalogued = 8

@@ -4,7 +4,7 @@ import os
 import random
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 import msgspec
@@ -22,12 +22,22 @@ from rocprof_pipeline.store.manifests import (
     Manifest,
 )
 from rocprof_pipeline.store.parquet import SharedFiles, captures_frame, write_table
-from rocprof_pipeline.store.schemas import Part, files_of, manifest_name, own_file, spent_files
+from rocprof_pipeline.store.schemas import (
+    Part,
+    files_of,
+    generation_of,
+    manifest_name,
+    own_file,
+    spent_files,
+)
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError, Unavailable
 
 # Before a manifest is changed on an object store, an empty file here names its capture and the
 # version that is to be replaced. So a short listing tells where the catalog may be behind.
 CHANGES = "_changes"
+# A job that has stalled may yet delete files by names that it chose long ago. So a file here tells
+# each generation of a capture that has gone, and its names are never used again.
+RETIRED = "_retired"
 Location = str | os.PathLike[str]
 _ID = re.compile(ID_PATTERN)
 _SUPERSEDED = "capture {} was superseded or removed. Scan the lake again."
@@ -167,7 +177,28 @@ class Lake:
             found, version = self._versioned(capture_id)
             if found and version and found.superseded:
                 self.folder.remove_files(spent_files(found))
+                self.retire(capture_id, found.generation)
                 self.folder.remove_version(manifest_name(capture_id), version)
+
+    def remove_unlisted(self, capture_id: str, names: Collection[str], version: str | None) -> bool:
+        """Remove files that no manifest lists, if the capture still has none, or the damaged one
+        of `version`. The caller has the capture's turn."""
+        self.retire(capture_id, max(map(generation_of, names), default=0))
+        # From here on, a writer that commits these names finds them retired.
+        if is_due := (self.read(capture_id) or (b"", None))[1] == version:
+            self.folder.remove_files(names)
+        return is_due
+
+    def retire(self, capture_id: str, generation: int) -> None:
+        name = f"{_retired(capture_id)}/{generation}"
+        if self.folder.may_have_others(capture_id) and not self.folder.swap(name, b"\n", None):
+            self.folder.read(name)  # It is retired already.
+
+    def first_generation(self, capture_id: str) -> int:
+        """The first that is not retired."""
+        with self.folder.naming():
+            names = self.folder.names(_retired(capture_id))
+        return max((int(name) + 1 for name in names if name.isdecimal()), default=0)
 
     def clear_drafts(self) -> None:
         """Those of dead writers."""
@@ -181,6 +212,11 @@ class Lake:
     def put(self, name: str, content: bytes, drafts: Drafts) -> None:
         drafts.path(name).write_bytes(content)
         self.folder.publish(drafts.path(name), name)
+
+
+def _retired(capture_id: str) -> str:
+    """Not even the ID of a removed capture stays in the lake."""
+    return f"{RETIRED}/{xxh3_64_hexdigest(capture_id.encode())}"
 
 
 def version_mark(version: str | None) -> str:

@@ -22,6 +22,7 @@ ID_PATTERN = r"[0-9a-f]{8,64}"
 Id = Annotated[str, msgspec.Meta(pattern=rf"\A{ID_PATTERN}\Z")]
 
 _TIME_SOURCES: dict[str | None, int] = {"file": 0, "capture": 1, "given": 2}
+_RAW_SAMPLES = ("samples", "layouts", "counters")
 _TableName = Annotated[str, msgspec.Meta(pattern=r"\A[a-z][a-z0-9_]*\Z")]
 
 
@@ -126,7 +127,7 @@ class Manifest(msgspec.Struct, frozen=True):
 
     Each of those is marked `superseded` once its tags and metrics are taken over, and from then on
     never changes. One that is `removed` is marked so too. If the same capture is stored again
-    while its files may still be being deleted, it has a later `generation` and other file names.
+    while a job may still delete its files, it has a later `generation` and other file names.
     """
 
     format_version: int
@@ -168,6 +169,10 @@ class Manifest(msgspec.Struct, frozen=True):
             return self
         stated = {"run_time": run_time, "run_time_source": source, "date": str(run_time.date())}
         return replace(self, capture=replace(self.capture, **stated))
+
+    def without_samples(self) -> "Manifest":
+        rows = self.rows | dict.fromkeys(_RAW_SAMPLES, 0)
+        return replace(self, rows=rows, samples=0, samples_dropped=True)
 
     def with_metrics(self, entries: Sequence[StoredMetric]) -> "Manifest":
         """One of `entries` that is current takes the place of its metric's current one."""

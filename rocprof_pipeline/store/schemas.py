@@ -1,5 +1,6 @@
 """The tables of a lake, and where their files lie."""
 
+import re
 from functools import cache
 from typing import NamedTuple
 
@@ -107,7 +108,6 @@ STORED = {table.name: table.schema for table in (*TABLES.values(), *_ONLY_STORED
 # These are worked out from the others.
 DERIVED = ("metrics", "summaries", "metric_summaries")
 CAPTURE_TABLES = tuple(name for name in STORED if name not in DERIVED)
-RAW_SAMPLES = ("samples", "layouts", "counters")
 PACKS = "_packs"
 
 
@@ -137,6 +137,12 @@ def own_file(manifest: Manifest, part: Part) -> str:
     """Two writers of a capture use the same names, so neither can double the other's rows."""
     generation = f"-{manifest.generation}" if manifest.generation else ""
     return f"{part.table}/{manifest.capture_id}/{part.name}{generation}.parquet"
+
+
+def generation_of(name: str) -> int:
+    """Of one of a capture's own files."""
+    found = re.search(r"-([0-9]{1,18})\.parquet\Z", name)
+    return int(found[1]) if found else 0
 
 
 def pack_file(pack: str, table: str) -> str:

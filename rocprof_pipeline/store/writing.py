@@ -68,10 +68,12 @@ def write_capture(
     time: datetime | None = None,
     carry: Carry = lambda *_: [],
     derive: Derive = lambda drafted, _: drafted.manifest,
+    retired: int | None = None,
 ) -> Written:
     """Store a capture unless it is there, add `tags` and `time`, and supersede its earlier forms.
 
-    `others` holds at least the captures from the same place. One that lacks a file is stored again.
+    `others` holds at least the captures from the same place. One that lacks a file is stored again,
+    and so is one of the generation `retired`.
     """
     capture_id, run = capture.read_id(), provenance_of(capture)
     if run:
@@ -105,6 +107,7 @@ def write_capture(
     seen = lake.find(capture_id) or next((m for m in others if m.capture_id == capture_id), None)
     seen = None if seen and seen.removed else seen
     missing = lake.missing([seen]) if seen else set()
+    missing |= set(files_of(seen)) if seen and seen.generation == retired else set()
     if seen and not (missing or seen.supersedes or earlier(seen)) and labelled(seen) == seen:
         return Written(seen, False, [])
     with lake.drafts(capture_id) as drafts:
@@ -120,12 +123,19 @@ def write_capture(
             [part for part in parts_of(found) if part.table not in _OF_METRICS] if found else []
         )
         if not found or any(place_of(found, part)[0] in missing for part in tables):
+            generation = max(generation, lake.first_generation(capture_id))
             # Nothing is published until the whole source has been read.
             new = replace(_draft(capture, generation, drafts), run=run)
             new = derive(StoredCapture.of(lake, new, drafts), drafts)
             parts = (part for part in parts_of(new) if part.table != "captures")
             drafts.publish_to(lake.folder, [own_file(new, part) for part in parts])
         manifest = lake.commit(capture_id, updated, drafts, None if found else new, bool(new))
+        if found and found.generation < manifest.generation:
+            lake.folder.remove_files(spent_files(replace(found, superseded=True)))
+    if new and manifest.generation < lake.first_generation(capture_id):
+        # Another job has cleared these names away while they were being written.
+        again = partial(write_capture, tags=tags, time=time, carry=carry, derive=derive)
+        return again(capture, lake, others=others, retired=manifest.generation)
     if manifest.supersedes:
         _finish(lake, capture_id, carry, earlier(manifest))
     return Written(manifest, new is not None, earlier(manifest))
@@ -133,6 +143,10 @@ def write_capture(
 
 def _mended(stored: Manifest, new: Manifest) -> Manifest:
     """With the tables of `new`, and all that users have added to `stored`."""
+    if stored.generation == new.generation:  # The names of spent files stay spent.
+        if stored.packed:  # Another writer has mended it since.
+            return stored
+        new = new.without_samples() if stored.samples_dropped else new
     kept = replace(new, metrics=stored.metrics, supersedes=stored.supersedes)
     kept = kept.timed(stored.capture.run_time, stored.capture.run_time_source)
     return kept.tagged(stored.capture.tags or ())

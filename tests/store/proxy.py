@@ -1,10 +1,15 @@
 """An HTTP proxy on loopback that fails, cuts or holds back chosen requests."""
 
 import http.client
+import re
 import threading
 from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
 
+import rocprof_pipeline as rp
+
+WRITES = "PUT|POST|DELETE"
 _SLOW_DOWN = b"<Error><Code>SlowDown</Code><Message>Reduce your rate.</Message></Error>"
 _DENIED = b"<Error><Code>AccessDenied</Code><Message>Access Denied.</Message></Error>"
 
@@ -75,3 +80,27 @@ class _Handler(BaseHTTPRequestHandler):
     def handle(self):
         with suppress(ConnectionError):
             super().handle()
+
+
+def at_each_request(proxy, prepare, act, befall, kinds="", least=3):
+    """`befall(place, is_later)` is the rule for one request like `kinds`, and for all after it."""
+    for number in count():
+        proxy.follow(lambda request: None)
+        place, seen, lock = prepare(), [], threading.Lock()
+
+        def rule(request, place=place, seen=seen, lock=lock, number=number):
+            with lock:
+                is_counted = bool(re.match(kinds, request))
+                seen += [request] * is_counted
+                is_due = len(seen) == number + 1 and is_counted
+                return befall(place, not is_due) if len(seen) > number else None
+
+        proxy.follow(rule)
+        is_done = False
+        with suppress(rp.ProfilerError):
+            is_done = "failed" not in act(place)["status"]
+        proxy.follow(lambda request: None)
+        if len(seen) <= number:
+            assert is_done and number > least
+            return
+        yield place, is_done

@@ -1,12 +1,9 @@
 """`compact`, `remove` and `publish` lose and double no row, whatever befalls any one request."""
 
 import os
-import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
-from itertools import count
 
 import boto3
 import polars as pl
@@ -18,16 +15,9 @@ from rocprof_pipeline.batch import published_tables
 from rocprof_pipeline.store import folders
 from rocprof_pipeline.store.lake import Lake
 from tests.store.lakes import day, write_night, write_run
+from tests.store.proxy import WRITES, at_each_request
 
 pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
-
-WRITES = ("PUT", "POST", "DELETE")
-
-
-@pytest.fixture
-def direct(s3):
-    """A URL's way past the proxy."""
-    return lambda url: f"{url}?endpoint_override={s3.environment['AWS_ENDPOINT_URL']}"
 
 
 @pytest.fixture(scope="module")
@@ -58,29 +48,6 @@ def sizes(lake):
     counts = sorted(lake.dispatches.group_by("capture_id").len().collect()["len"])
     assert sorted(lake.history().collect()["calls"]) == counts
     return counts
-
-
-def at_each_request(proxy, prepare, act, befall, kinds=""):
-    """`befall(place, is_later)` is the rule for one request of `kinds`, and for all after it."""
-    for number in count():
-        proxy.follow(lambda request: None)
-        place, seen, lock = prepare(), [], threading.Lock()
-
-        def rule(request, place=place, seen=seen, lock=lock, number=number):
-            with lock:
-                seen += [request] * request.startswith(kinds)
-                is_due = len(seen) == number + 1 and request.startswith(kinds)
-                return befall(place, not is_due) if len(seen) > number else None
-
-        proxy.follow(rule)
-        is_done = False
-        with suppress(rp.ProfilerError):
-            is_done = "failed" not in act(place)["status"]
-        proxy.follow(lambda request: None)
-        if len(seen) <= number:
-            assert is_done and number > 3
-            return
-        yield place, is_done
 
 
 FAULTS = {
