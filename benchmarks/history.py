@@ -46,7 +46,7 @@ print(rows.to_arrow_table().num_rows)
 
 
 def run(scale: float, folder: Path) -> Iterable[Row]:
-    yield from _detection(max(20, int(1000 * scale)))
+    yield from _detection(scale)
     server = Seaweed(folder)
     server.start()
     try:
@@ -59,26 +59,38 @@ def run(scale: float, folder: Path) -> Iterable[Row]:
         server.stop()
 
 
-def _noise(random: np.random.Generator, shape: tuple[int, ...], deviation: float) -> np.ndarray:
-    """Factors with heavy tails, a drift from night to night, and 2 % of nights 5 to 50 % slow."""
-    logs = random.standard_t(5, shape) * np.sqrt(3 / 5) * deviation * np.sqrt(1 - 0.2**2)
+def _noise(
+    random: np.random.Generator, shape: tuple[int, ...], deviation: float, drift: float = 0.2
+) -> np.ndarray:
+    """Factors with heavy tails, and 2 % of nights 5 to 50 % slow.
+
+    `drift` is the share of a night's deviation that carries over to the next.
+    """
+    logs = random.standard_t(5, shape) * np.sqrt(3 / 5) * deviation
     for night in range(1, len(logs)):
-        logs[night] += 0.2 * logs[night - 1]
+        logs[night] = drift * logs[night - 1] + np.sqrt(1 - drift**2) * logs[night]
     return np.exp(logs) * (1 + (random.random(shape) < 0.02) * random.uniform(0.05, 0.5, shape))
 
 
-def _detection(kernels: int) -> Iterator[Row]:
+def _detection(scale: float) -> Iterator[Row]:
     random = np.random.default_rng(2026)
-    for deviation in (0.005, 0.01, 0.02):
-        histories = _noise(random, (200, kernels), deviation).T
-        alarms = 1000 * sum(len(steps(times)) for times in histories) / histories.size
-        histories[:, 120:] *= 1.05
-        off = [min((abs(s.at - 120) for s in steps(times)), default=99) for times in histories]
-        exact, near = np.mean(np.equal(off, 0)), np.mean(np.less_equal(off, 2))
-        work = f"A change of 5 % in 200 simulated runs with {deviation:.1%} noise"
-        yield Row(work, f"{exact:.1%} at the right run, {near:.1%} within two")
-        work = "False alarms in 1,000 such kernel-runs"
-        yield Row(work, f"{alarms:.3f}", target="under 1", met=alarms < 1)
+    for runs in (8, 12, 20, 30, 200):
+        kernels, at = max(20, int(1000 * scale)), runs * 6 // 10
+        for deviation in (0.005, 0.01, 0.02):
+            histories = _noise(random, (runs, kernels), deviation).T
+            histories[:, at:] *= 1.05
+            off = [min((abs(s.at - at) for s in steps(times)), default=99) for times in histories]
+            exact, near = np.mean(np.equal(off, 0)), np.mean(np.less_equal(off, 2))
+            work = f"A change of 5 % in {runs} simulated runs with {deviation:.1%} noise"
+            yield Row(work, f"{exact:.1%} at the right run, {near:.1%} within two")
+        for drift in (0.2, 0.5):
+            shape, alarms = (runs, max(20_000, int(100_000 * scale)) // runs), []
+            for deviation in (0.005, 0.01, 0.02, 0.03, 0.05):
+                histories = _noise(random, shape, deviation, drift).T
+                alarms.append(1000 * sum(len(steps(times)) for times in histories) / histories.size)
+            work = f"False alarms in 1,000 kernel-runs, {runs} runs with a drift of {drift}"
+            figures = f"{', '.join(f'{its:.2f}' for its in alarms)} at 0.5, 1, 2, 3 and 5 % noise"
+            yield Row(work, figures, target="under 1", met=max(alarms) < 1)
 
 
 def _lakes(folder: Path, proxy: Proxy, sizes: list[int]) -> Iterator[Row]:

@@ -1,7 +1,9 @@
 """Where a series of run times steps to another level and stays there.
 
 All is worked out on logarithms, so that noise and steps are proportions. Noise is told from the
-differences between neighbouring runs, which a step spoils only once.
+differences between neighbouring runs, which a step spoils only once. A machine also drifts, so that
+neighbours are more alike than distant runs. A long series tells by how much. In a short one, a step
+has to explain the runs much better than drift would.
 """
 
 from dataclasses import dataclass
@@ -22,7 +24,14 @@ _SIGMAS = 4.6
 _LEAST_NOISE = 1e-3
 _OUTLIER = 2.5
 _LAG = 4
-_ENOUGH_FOR_DRIFT = 40
+_ENOUGH_FOR_DRIFT = 50
+# In a short series this only picks the steps that are then held against drift.
+_FEW_SIGMAS = 3.6
+# How much of a run's deviation carries over to the next, on a steady and on a drifting machine.
+_STEADY, _DRIFTING = (0.0, 0.2, 0.4), (0.4, 0.6, 0.8)
+# Drift passes most easily for a step below the first, and among runs noisier than the second.
+_CLEAR_STEP, _CLEAR_NOISE = 0.045, 0.01
+_BEYOND_DRIFT, _FAR_BEYOND_NOISE = 0.08, 3
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,9 @@ def steps(times: Reals) -> list[Step]:
             number += 1
         else:
             del cuts[number]
+    for at in cuts[1:-1] if len(times) < _ENOUGH_FOR_DRIFT else ():
+        if not series.is_no_drift(cuts, cuts.index(at)):
+            cuts.remove(at)
     return [
         Step(at, series.size(start, at, stop))
         for (start, at), (_, stop) in pairwise(pairwise(cuts))
@@ -75,13 +87,13 @@ class _Series:
         self._logs, self._noise = logs, _noise(logs, 1)
         # One or two odd runs are drawn in towards their neighbours.
         usual, reach = _running_median(logs), _OUTLIER * self._noise
-        tamed = np.clip(logs, usual - reach, usual + reach)
-        self._sums = np.concatenate([[0.0], np.cumsum(tamed)])
-        # Where neighbouring runs are more alike than distant ones, a mean is less sure.
-        drift = (
-            max(1.0, _noise(logs, _LAG) / self._noise) if len(logs) >= _ENOUGH_FOR_DRIFT else 1.0
-        )
-        self._bar = _SIGMAS * self._noise * _caution(len(logs)) * drift * np.sqrt(2 * drift**2 - 1)
+        self._tamed = np.clip(logs, usual - reach, usual + reach)
+        self._sums = np.concatenate([[0.0], np.cumsum(self._tamed)])
+        sigmas = _FEW_SIGMAS
+        if len(logs) >= _ENOUGH_FOR_DRIFT:  # The more drift, the less sure a mean is.
+            drift = max(1.0, _noise(logs, _LAG) / self._noise)
+            sigmas = _SIGMAS * drift * np.sqrt(2 * drift**2 - 1)
+        self._bar = sigmas * self._noise * _caution(len(logs))
 
     def _strengths(self, start: int, stop: int, first: int, last: int) -> Reals:
         """For each run from `first` to `last`, the clearest step there. Over 1 is beyond noise."""
@@ -112,6 +124,32 @@ class _Series:
             abs(size) >= LEAST_STEP and is_borne and self._strengths(start, stop, *near).max() > 1
         )
 
+    def is_no_drift(self, cuts: list[int], number: int) -> bool:
+        """By the odds of a steady machine with that step against a drifting one without it."""
+        start, at, stop = cuts[number - 1 : number + 2]
+        # Drift would explain a steep slope better than a step does, but no machine drifts so.
+        is_large = abs(self.size(start, at, stop)) > _BEYOND_DRIFT
+        if is_large and self._strengths(start, stop, at, at)[0] > _FAR_BEYOND_NOISE:
+            return True
+        # A slow night beside the step makes a sound run look odd.
+        levels = np.repeat([_median(self._logs[a:b]) for a, b in pairwise(cuts)], np.diff(cuts))
+        logs = np.where(
+            abs(self._logs - levels) < abs(self._tamed - levels), self._logs, self._tamed
+        )
+        steady, spreads = zip(*(_fit(logs, cuts, its) for its in _STEADY), strict=True)
+        # These are fitted to the simulated histories of benchmarks/history.py.
+        least = 3 + 19 / len(logs) + 9 * np.log(np.clip(spreads[0] / _CLEAR_NOISE, 1, 1.7))
+        due = 0.0
+        # A swell of drift looks like two steps, each of which bears the other out.
+        for last in range(number, min(number + 2, len(cuts) - 1)):
+            size = abs(self.size(*cuts[last - 1 : last + 2]))
+            due += least + 10 * np.log(_CLEAR_STEP / np.clip(size, LEAST_STEP, _CLEAR_STEP))
+            others = cuts[:number] + cuts[last + 1 :]
+            drifting = [_fit(logs, others, its)[0] for its in _DRIFTING]
+            if np.logaddexp.reduce(steady) - np.logaddexp.reduce(drifting) < due:
+                return False
+        return True
+
     def _levels(self, start: int, at: int, stop: int) -> tuple[float, float]:
         before, after = self._logs[max(start, at - RECENT) : at], self._logs[at:stop][:RECENT]
         return _median(before), _median(after)
@@ -129,6 +167,18 @@ class _Series:
         totals = np.concatenate([[0.0], np.cumsum(gains)])
         ties = first + np.flatnonzero(totals >= totals.max() - 1e-12)
         return int(ties[abs(ties - at).argmin()])
+
+
+def _fit(logs: Reals, cuts: list[int], carried: float) -> tuple[float, float]:
+    """The log-likelihood of levels between `cuts`, and the deviation of what is new in a run."""
+    levels = np.repeat(np.eye(len(cuts) - 1), np.diff(cuts), axis=0)
+    columns, first = np.column_stack([levels, logs]), np.sqrt(1 - carried**2)
+    new = np.vstack([first * columns[0], columns[1:] - carried * columns[:-1]])
+    squares = np.linalg.lstsq(new[:, :-1], new[:, -1])[1].sum() + _LEAST_NOISE**2
+    # The overall level is unknown, which costs a run.
+    unknown = np.linalg.norm(new[:, :-1].sum(axis=1))
+    likelihood = np.log(first / unknown) - (len(logs) - 1) / 2 * np.log(squares)
+    return float(likelihood), float(np.sqrt(squares / (len(logs) - len(cuts) + 1)))
 
 
 def _noise(logs: Reals, lag: int) -> float:

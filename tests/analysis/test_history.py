@@ -180,3 +180,29 @@ def test_simulated_histories_have_their_changes_found_and_few_false_alarms():
         times[60:] *= 1.05
         found += [step.at for step in steps(times)] == [60]
     assert found >= 90 and alarms < 10
+
+
+@pytest.mark.parametrize("runs", [8, 12, 30])
+def test_drift_in_a_short_history_is_no_change(runs):
+    logs = np.random.default_rng(runs).normal(0, 0.02, (runs, 12_000 // runs))
+    for night in range(1, runs):
+        logs[night] += 0.5 * logs[night - 1]
+    assert sum(len(steps(times)) for times in np.exp(logs).T) < 12
+
+
+@pytest.mark.parametrize(
+    ("levels", "noise", "firsts"),
+    [
+        ([1] * 7 + [1.05] * 5, 0.005, [7]),
+        ([1] * 12 + [1.05] * 8, 0.01, [12]),
+        ([1] * 5 + [1.3] * 3 + [1] * 5, 0.01, [5, 8]),
+        ([1] * 8 + [2] * 8 + [2.1] * 8, 0.005, [8, 16]),
+    ],
+)
+def test_changes_are_found_in_a_short_history(levels, noise, firsts):
+    histories = np.random.default_rng(2).normal(1, noise, (100, len(levels))) * levels
+    assert sum([step.at for step in steps(times)] == firsts for times in histories) >= 90
+
+
+def test_a_steep_slope_is_not_taken_for_drift():
+    assert steps(1.02 ** np.arange(20))[0].size > 0.08
