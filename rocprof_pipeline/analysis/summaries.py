@@ -15,7 +15,7 @@ from rocprof_pipeline.query.scope import Scope
 from rocprof_pipeline.query.selection import Selection
 from rocprof_pipeline.store.parquet import polars_schema
 from rocprof_pipeline.tables.errors import ProfilerError
-from rocprof_pipeline.tables.frames import conform
+from rocprof_pipeline.tables.frames import conform, repeated, with_series
 from rocprof_pipeline.tables.status import Status
 
 AMOUNTS = ("calls", "measured", "total_ns")
@@ -33,9 +33,12 @@ def groupings(scope: Scope) -> list[str]:
 def summaries(scope: Scope) -> Iterator[pl.DataFrame]:
     """The rows of the lake's table."""
     for by in groupings(scope):
-        keys = [by, "short_name"] if by == "kernel_name" else [by]
-        frame = times(_quietly(scope), keys).rename({by: "name"}).with_columns(by=pl.lit(by))
-        yield conform(frame, polars_schema("summaries"))
+        frame = times(_quietly(scope), [by])
+        named = {"by": repeated(by, pl.String(), frame.height), "name": frame[by]}
+        if by == "kernel_name":
+            short = dict(scope.capture.read("kernels", [by, "short_name"]).rows())
+            named["short_name"] = pl.Series([*map(short.get, frame[by])], dtype=pl.String)
+        yield conform(with_series(frame, **named), polars_schema("summaries"))
 
 
 def metric_summaries(scope: Scope, formulas: Mapping[str, str]) -> pl.DataFrame:
@@ -76,13 +79,18 @@ def _of_launches(capture: Selection, keys: Sequence[str]) -> pl.DataFrame:
     amounts = pl.len().cast(pl.Int64), DURATION.count().cast(pl.Int64), DURATION.sum()
     named = dict(zip(AMOUNTS, amounts, strict=True))
     parts = [
-        timed(frame.lazy()).group_by(keys, maintain_order=True).agg(**named).collect()
+        timed(frame.lazy())
+        .group_by(keys, maintain_order=True)
+        .agg(**named)
+        .collect(engine="in-memory")
         for frame in capture.scope.read_batches("dispatches", columns)
     ]
     if len(parts) > 1:
         return pl.concat(parts).group_by(keys, maintain_order=True).agg(pl.col(AMOUNTS).sum())
+    if parts:
+        return parts[0]
     schema = {key: capture.schema[key] for key in keys} | dict.fromkeys(AMOUNTS, pl.Int64())
-    return parts[0] if parts else pl.DataFrame(schema=schema)
+    return pl.DataFrame(schema=schema)
 
 
 def values(capture: Selection, keys: Sequence[str], formulas: Mapping[str, str]) -> pl.DataFrame:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import polars as pl
@@ -112,7 +113,7 @@ class Capture(ABC):
         elif table == "diagnostics":
             yield diagnostics_frame(self.read_diagnostics(), columns)
         elif table == "counters":
-            yield _counters(self).select(columns)
+            yield frame_of(table, _counters(self), columns)
         elif table in ("operators", "modules"):
             sources = ("ranges", "operators", "modules")
             if any(
@@ -140,8 +141,8 @@ class Capture(ABC):
     def read(self, table: str, columns: Sequence[str] | None = None) -> pl.DataFrame:
         schema = frame_schema(table)
         columns = schema.names()[1:] if columns is None else columns
-        empty = conform(pl.DataFrame(), schema, columns)
-        return pl.concat([empty, *self.read_batches(table, columns)], rechunk=False)
+        frames = list(self.read_batches(table, columns))
+        return pl.concat(frames or [conform(pl.DataFrame(), schema, columns)], rechunk=False)
 
     def read_agents(self) -> dict[int, Agent]:
         """Every `agent_id`. One that the source does not describe has no architecture."""
@@ -155,8 +156,8 @@ def diagnostics_frame(found: Iterable[Diagnostic], columns: Sequence[str]) -> pl
     return frame_of("diagnostics", [{**vars(d), "severity": d.severity} for d in found], columns)
 
 
-def _counters(capture: Capture) -> pl.DataFrame:
-    """All columns of `counters` but `capture_id`. Where dispatches differ, the fullest counts."""
+def _counters(capture: Capture) -> list[dict[str, Any]]:
+    """The rows of `counters`. Where dispatches differ, the fullest counts."""
     fullest: dict[tuple[int, str], Span] = {}
     for each in capture.read_layouts():
         for span in each.layout.spans:
@@ -186,4 +187,4 @@ def _counters(capture: Capture) -> pl.DataFrame:
                 "summed": span.summed,
             }
         )
-    return pl.DataFrame(rows, dict(list(frame_schema("counters").items())[1:]))
+    return rows

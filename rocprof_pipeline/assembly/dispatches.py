@@ -15,7 +15,7 @@ from rocprof_pipeline.assembly.keys import HUGE_ID, MAX_REPLAYS, Keys, key_of
 from rocprof_pipeline.readers.records import NO_AGENT, STATED
 from rocprof_pipeline.readers.sdk.rows import without_zero_times
 from rocprof_pipeline.tables.diagnostics import Diagnostic
-from rocprof_pipeline.tables.frames import conform
+from rocprof_pipeline.tables.frames import ROWS_A_QUERY, conform, numbers
 
 WINDOW_ROWS = 1 << 16
 _ROWS_PER_MARK = 1 << 8
@@ -56,8 +56,8 @@ class DispatchRows:
         frame = conform(frame, STATED["dispatches"], _columns_of(frame))
         frame, untimed = without_zero_times(frame)
         self.untimed += untimed
-        replays = frame.drop_in_place("replay").fill_null(0).to_numpy()
-        ids = frame[_ID].fill_null(-1).to_numpy()
+        replays = numbers(frame.drop_in_place("replay"), 0)
+        ids = numbers(frame[_ID], -1)
         keyed = (ids >= 0) & (replays >= 0) & (replays < MAX_REPLAYS)
         if lost := len(ids) - int(keyed.sum()):
             message = f"a dispatch has no valid ID, or comes more than {MAX_REPLAYS} times"
@@ -93,11 +93,11 @@ class DispatchRows:
         if not parts:
             return None
         rows = _sorted(parts[0] if len(parts) == 1 else pl.concat(parts, how="diagonal"))
-        new = np.diff(rows[_ID].to_numpy(), prepend=-1) != 0
-        if new.all():
+        ids = rows[_ID].to_numpy()
+        if (new := ids[1:] != ids[:-1]).all():
             return rows
         self.repeats[replay, first] = len(new) - int(new.sum())
-        return rows.filter(new)
+        return rows.filter(np.r_[True, new])
 
 
 def merged(
@@ -139,12 +139,12 @@ def _filled(earlier: pl.DataFrame, later: pl.DataFrame) -> pl.DataFrame:
         ids = pl.concat([earlier[_ID], later[_ID]]).unique().sort().to_frame()
         earlier = ids.join(earlier, on=_ID, how="left", maintain_order="left")
         later = ids.join(later, on=_ID, how="left", maintain_order="left")
-    columns = earlier.to_dict()
-    for other in later:
-        mine = columns.setdefault(other.name, other)
-        if mine is not other and mine.has_nulls():
-            columns[other.name] = mine.zip_with(mine.is_not_null(), other)
-    return pl.DataFrame(columns)
+    columns = dict(zip(earlier.columns, earlier.get_columns(), strict=True))
+    for name, other in zip(later.columns, later.get_columns(), strict=True):
+        mine = columns.setdefault(name, other)
+        if mine is not other and mine.has_nulls() and other.count():
+            columns[name] = mine.zip_with(mine.is_not_null(), other)
+    return pl.DataFrame(list(columns.values()))
 
 
 def launched(
@@ -157,7 +157,8 @@ def launched(
     wanted = [kernel_id for kernel_id in kernel_ids if kernel_id is not None]
     for frame in described:
         # A library brings tens of thousands of symbols, of which few are launched.
-        used = frame.filter(frame["kernel_id"].is_in(wanted)) if len(frame) > len(wanted) else frame
+        is_long = len(frame) > len(wanted) + ROWS_A_QUERY
+        used = frame.filter(frame["kernel_id"].is_in(wanted)) if is_long else frame
         for row in used.iter_rows(named=True):
             if (kernel := kernels.get(row["kernel_id"])) is not None:
                 kernel.update({name: row[name] for name in row if kernel.get(name) is None})

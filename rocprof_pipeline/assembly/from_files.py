@@ -68,6 +68,7 @@ class FileCapture(Capture):
         for process in self._open:
             self._passes.setdefault(_pass_of(process.stated), []).append(process)
         self._timing_pass = min(self._passes, key=self._unfitness_for_timing)
+        self._definitions: list[pl.DataFrame] | None = None
         self._launches: LaunchKeys | None = None
         self._matching = threading.Lock()
 
@@ -134,14 +135,19 @@ class FileCapture(Capture):
             case "kernels":
                 yield frame_of(table, self._read_kernels("short_name" in columns), columns)
             case "definitions":
-                if frames := [frame for its in self._open for frame in its.read_definitions()]:
-                    unique = pl.struct("agent_id", "counter").is_first_distinct()
-                    yield pl.concat(frames).filter(unique).select(columns)
+                yield from (frame[list(columns)] for frame in self._read_definitions())
             case _:
                 for process in self._read_open():
                     yield from self._read_records(process, table, columns)
         if table == "dispatches" and self._alone:
             self._refuse_if_ruined()
+
+    def _read_definitions(self) -> list[pl.DataFrame]:
+        if self._definitions is None:
+            frames = [frame for its in self._open for frame in its.read_definitions()]
+            unique = pl.struct("agent_id", "counter").is_first_distinct()
+            self._definitions = [pl.concat(frames).filter(unique)] if frames else []
+        return self._definitions
 
     def read_some(self, table: str, columns: Sequence[str], keys: Keys) -> Iterator[pl.DataFrame]:
         for process in self._open:

@@ -19,7 +19,15 @@ from rocprof_pipeline.assembly.sections import Reading, SectionReader
 from rocprof_pipeline.counters.layouts import Block
 from rocprof_pipeline.metrics.definition import Definition
 from rocprof_pipeline.readers.records import NO_AGENT, STATED, Process
-from rocprof_pipeline.tables.frames import conform, durations, frame_schema, mapped, repeated
+from rocprof_pipeline.tables.frames import (
+    conform,
+    durations,
+    frame_schema,
+    mapped,
+    numbers,
+    repeated,
+    with_series,
+)
 
 # A query for a few of many dispatches reads just those, if the source lets it. Once such queries
 # add up to this share, the source is read whole and kept.
@@ -53,6 +61,7 @@ class OpenProcess:
         ]
         self.code = Code(stated.code_objects)
         self._kernels: dict[int | None, Kernel] | None = None
+        self._definitions: list[pl.DataFrame] | None = None
         self._ranges: list[cache.HeldFrame] | None = None
         self._coordinates: dict[int, Coordinates] = {}
 
@@ -115,16 +124,21 @@ class OpenProcess:
             self._kernels = launched(frames, kernel_ids, self.code.completed)
         return self._kernels
 
-    def read_definitions(self) -> Iterator[pl.DataFrame]:
+    def read_definitions(self) -> list[pl.DataFrame]:
+        if self._definitions is None:
+            self._definitions = list(self._by_agent())
+        return self._definitions
+
+    def _by_agent(self) -> Iterator[pl.DataFrame]:
         """A stated row that names no agent holds for each of the process's GPUs."""
         frames = [f for done in self.read("definitions") for f in done.described["definitions"]]
         if self.agents.supplied.definitions is not None:
             frames.append(self.agents.supplied.definitions)
         for frame in (conform(frame, STATED["definitions"]) for frame in frames):
-            general = frame["agent_id"].fill_null(NO_AGENT) == NO_AGENT
+            general = numbers(frame["agent_id"], NO_AGENT) == NO_AGENT
             if not general.all():
-                own = frame.filter(~general)
-                yield own.with_columns(agent_id=mapped(own["agent_id"], self.agent_id, pl.Int64()))
+                own = frame.filter(~general) if general.any() else frame
+                yield with_series(own, agent_id=mapped(own["agent_id"], self.agent_id, pl.Int64()))
             if general.any():
                 for gpu in self.agents.gpus_of(self.key) or self.read_used_agents():
                     yield frame.filter(general).with_columns(agent_id=pl.lit(gpu, pl.Int64))
@@ -169,18 +183,20 @@ class OpenProcess:
         needed = {source for name in columns for source in _MADE_FROM.get(name, (name,))}
         schema = frame_schema(table)
         for replay, rows in self.read_stated(table, needed, keys):
-            same, made = constants(replay), {}
+            same, made = constants(replay), []
             for name in columns:
                 if name in same or (column := self._column(table, name, rows, replay)) is None:
-                    column = repeated(same.get(name), schema[name], rows.height)
-                made[name] = column if column.dtype == schema[name] else column.cast(schema[name])
+                    column = repeated(same.get(name), schema[name], rows.height, name)
+                elif column.dtype != schema[name]:
+                    column = column.cast(schema[name])
+                made.append(column if column.name == name else column.alias(name))
             yield pl.DataFrame(made)
 
     def _column(self, table: str, name: str, rows: pl.DataFrame, replay: int) -> pl.Series | None:
         if name == "dispatch_key" and "dispatch_id" in rows.columns:
             ids, replays = rows["dispatch_id"], rows.get_column("replay", default=None)
-            own = replay if replays is None else replays.fill_null(0).to_numpy()
-            keys = pl.Series(self.keys(ids.fill_null(0).to_numpy(), own))
+            own = replay if replays is None else numbers(replays, 0)
+            keys = pl.Series(self.keys(numbers(ids, 0), own))
             return keys.set(ids.is_null(), None) if ids.has_nulls() else keys
         if name == "duration_ns":
             return durations(rows)
@@ -239,7 +255,7 @@ class OpenProcess:
             stored: dict[str, Definition] = {}
             for frame in self.read_definitions():
                 own = frame.filter(frame["agent_id"] == agent_id)["counter", "formula", "block"]
-                for name, formula, unit in own.iter_rows():
+                for name, formula, unit in own.rows():
                     stored.setdefault(name, Definition(name, "the capture", formula, unit))
             agent, is_bare = self.agents.agent(agent_id), self.stated.bare_values
             self._coordinates[agent_id] = Coordinates(self.source, agent, stored, is_bare)

@@ -166,7 +166,11 @@ class Reading:
             self.dispatches.add(item.frame)
         elif item.table in self.described:
             # A copy: a few names would keep the text of their whole batch in memory.
-            self.described[item.table].append(pl.DataFrame(item.frame.to_arrow()))
+            copied = [
+                pl.Series(its.name, its.to_arrow()) if its.dtype == pl.String else its
+                for its in item.frame.get_columns()
+            ]
+            self.described[item.table].append(pl.DataFrame(copied))
         else:
             budget = math.inf if passing == item.table else self._budget
             self._held.setdefault(item.table, []).append(HeldFrame(item.frame, budget))

@@ -1,7 +1,7 @@
 """An archive into a lake, a capture a task."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,6 @@ import polars as pl
 
 from rocprof_pipeline import __version__
 from rocprof_pipeline.assembly.agents import AgentSource, Supplied
-from rocprof_pipeline.assembly.capture import Capture
 from rocprof_pipeline.batch.checkpoints import checkpointed
 from rocprof_pipeline.batch.executors import Progress, Work, working
 from rocprof_pipeline.batch.ledger import Ledger, digest, fingerprint
@@ -44,6 +43,7 @@ from rocprof_pipeline.readers.locations import (
     resolve,
     shown,
 )
+from rocprof_pipeline.readers.records import Process
 from rocprof_pipeline.store.catalog import LakeCatalog
 from rocprof_pipeline.store.folders import CHECKPOINTS, ObjectFolder
 from rocprof_pipeline.store.lake import Lake, Location
@@ -266,16 +266,19 @@ class _Stored:
 def _convert(task: _Task) -> Result:
     found, lake = task.found, task.conversion.lake
     checkpoints = f"{CHECKPOINTS}/{task.fingerprint}"
-    with lake.drafts(task.fingerprint) as drafts:
+
+    def convert(processes: Mapping[int, Process] | None = None) -> Result:
         if task.capture_id:
-            capture: Capture = StoredCapture(lake, task.capture_id)
-        else:
-            processes = found.look_again()
-            for number, index in enumerate(processes if len(processes) > 1 else ()):
-                name = f"{checkpoints}/{digest(__version__, number)}"
-                processes[index] = checkpointed(processes[index], lake.folder, name, drafts.root)
-            capture = found.open(task.agent, False, True, processes)
-        result = task.conversion.run(capture, task.others)
-        if len(found.addresses) > 1:
-            lake.folder.remove(checkpoints)
+            return task.conversion.run(StoredCapture(lake, task.capture_id), task.others)
+        return task.conversion.run(found.open(task.agent, False, True, processes), task.others)
+
+    if len(found.addresses) == 1:
+        return convert()
+    with lake.drafts(task.fingerprint) as drafts:
+        processes = {} if task.capture_id else found.look_again()
+        for number, index in enumerate(processes):
+            name = f"{checkpoints}/{digest(__version__, number)}"
+            processes[index] = checkpointed(processes[index], lake.folder, name, drafts.root)
+        result = convert(processes)
+        lake.folder.remove(checkpoints)
     return result

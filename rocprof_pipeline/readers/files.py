@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import IO, Any
 
@@ -24,6 +25,7 @@ HEAD_BYTES = 1 << 16
 CHANGED = "it has changed since it was scanned. Scan it again."
 _GONE = "it has changed since it was scanned: it is no longer there."
 _COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
+_STATE = attrgetter("size", "mtime_ns", "version")
 _PART_BYTES = 1 << 24
 _END_BYTES = 1 << 17
 # Holds the first block of a stream, which zstd needs whole.
@@ -87,8 +89,9 @@ class SourceFile:
                     raise FileNotFoundError
                 is_same = entry.etag == self.version
             else:
-                now = SourceFile.of(self.name, self.path, Path(self.path).stat())
-                is_same = now == replace(self, grows="")
+                status = os.stat(self.path)  # noqa: PTH116 (a Path takes longer to make)
+                now = SourceFile.of(self.name, self.path, status)
+                is_same = _STATE(now) == _STATE(self)
                 if self.grows and not is_same and now.size >= self.size:
                     is_same = self._hash_of_start() == self.grows
             if not is_same:

@@ -22,13 +22,13 @@ MAX_RECORD_BYTES = 1 << 25
 MAX_MEMBERS = 1 << 16
 
 _FIRST_WINDOW = 1 << 12
+_BUFFER_BYTES = 1 << 16
 _BOM = b"\xef\xbb\xbf"
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _SCALAR = re.compile(_STRING + rb"|[-+.\w]++(?!\Z)", re.DOTALL)
 MAX_NESTING = 256
-_QUOTE = 2
-_STEPS = {**dict.fromkeys(b"[{", 1), **dict.fromkeys(b"]}", 255), ord('"'): _QUOTE}
-_KINDS = bytes(_STEPS.get(byte, 0) for byte in range(256))
+# One bit makes a square bracket a curly one, and the closer's code is the opener's plus 2.
+_QUOTE, _OPENER, _CLOSER, _CURL = b'"{} '
 _OPENS_ARRAY = re.compile(rb"\s*:\s*\[")
 
 
@@ -85,8 +85,9 @@ class Outline:
     def __iter__(self) -> Iterator[Piece]:
         index = 0
         while self._reach(index):
-            yield self._pieces[index]
-            index += 1
+            found = self._pieces[index:]
+            yield from found
+            index += len(found)
 
     def member(self, path: JsonPath) -> Iterator[Piece]:
         found = False
@@ -171,7 +172,10 @@ class _Walker:
         window = _FIRST_WINDOW
         self._at += 1
         while True:
-            piece = self._piece(path, window)
+            is_empty = self._ahead(1) == b"]"
+            piece = (
+                Piece(path, self._at, self._at, text=b"") if is_empty else self._piece(path, window)
+            )
             yield piece
             window = min(PIECE_BYTES, 8 * max(window, piece.stop - piece.start))
             if self._next() == b"]":
@@ -183,7 +187,8 @@ class _Walker:
         """The records that end in the window, which grows until there is one."""
         start = self._at
         while True:
-            raw = read(self._file, start, start + window)
+            is_near = window <= _BUFFER_BYTES
+            raw = self._ahead(window) if is_near else read(self._file, start, start + window)
             text, shifts = without_arrays(raw, start, self._shape.bulky(path))
             found = split(text)
             if found.ends.size or found.closer is not None:
@@ -233,7 +238,7 @@ class _Walker:
     def _ahead(self, size: int) -> bytes:
         if self._at + size > self._buffered_at + len(self._buffer):
             self._buffered_at = self._at
-            self._buffer = read(self._file, self._at, self._at + max(size, _FIRST_WINDOW))
+            self._buffer = read(self._file, self._at, self._at + max(size, _BUFFER_BYTES))
         offset = self._at - self._buffered_at
         return self._buffer[offset : offset + size]
 
@@ -267,18 +272,33 @@ def split(text: bytes) -> Split:
     """`text` starts between the objects or arrays of a list, and may stop anywhere."""
     if b"\\" in text:
         text = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
-    kinds = np.frombuffer(text.translate(_KINDS), np.int8)
-    marks = np.flatnonzero(kinds != 0)
-    steps = kinds[marks]
-    quotes = steps == _QUOTE
-    outside = np.flatnonzero(~(np.logical_xor.accumulate(quotes) | quotes))
-    brackets, depths = marks[outside], np.cumsum(steps[outside], dtype=np.int32)
-    beyond = np.flatnonzero((depths < 0) | (depths > MAX_NESTING))
+    codes = np.frombuffer(text, np.uint8)
+    brackets = _brackets(codes)
+    brackets = brackets[~_are_quoted(codes, brackets)]
+    depths = (_OPENER + 1 - (codes[brackets] | _CURL)).view(np.int8).cumsum(dtype=np.int32)
+    beyond = ((depths < 0) | (depths > MAX_NESTING)).nonzero()[0]
     last = beyond[0] if beyond.size else None
     ends = brackets[:last][depths[:last] == 0] + 1
     if last is None or depths[last] > 0:
         return Split(ends, None, last is not None)
     return Split(ends, int(brackets[last]), False)
+
+
+def _brackets(codes: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """Where they are. In one array, since new pages for more would cost more than the work."""
+    apart = codes | _CURL
+    apart -= _OPENER
+    apart &= 0xFF ^ (_CLOSER - _OPENER)
+    return np.equal(apart, 0, out=apart.view(np.bool_)).nonzero()[0]
+
+
+def _are_quoted(codes: NDArray[np.uint8], places: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Whether an odd number of quotes comes before each place. They are counted by the 64 bytes."""
+    bits = np.packbits(codes == _QUOTE, bitorder="little")
+    words = np.frombuffer(bits.tobytes() + bytes(-len(bits) % 8), "<u8")
+    so_far, word = np.bitwise_xor.accumulate(np.bitwise_count(words)), places >> 6
+    later = np.bitwise_count(words[word] >> (places & 63).view(np.uint64))
+    return ((so_far[word] ^ later) & 1).view(np.bool_)
 
 
 def without_arrays(

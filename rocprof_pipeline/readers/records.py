@@ -7,6 +7,7 @@ and checks are `assembly`'s job, so that they are done once for all formats.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cache
 
 import polars as pl
 
@@ -86,6 +87,11 @@ class Sampled(IntEnum):
     BOTH = 3
 
 
+@cache
+def _no_agents() -> pl.DataFrame:
+    return pl.DataFrame(schema=STATED["agents"])
+
+
 @dataclass(eq=False)
 class Process:
     """One profiled process, known from a quick look at its files.
@@ -112,7 +118,7 @@ class Process:
     format: str
     prefix: str
     sections: list[Section] = field(default_factory=list)
-    agents: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=STATED["agents"]))
+    agents: pl.DataFrame = field(default_factory=lambda: _no_agents().clone())
     diagnostics: list[Diagnostic] = field(default_factory=list)
     # Those of `files` that a capture's ID leaves out, since lakes hold the run under that ID.
     not_in_id: list[SourceFile] = field(default_factory=list)

@@ -12,9 +12,10 @@ import tempfile
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -32,6 +33,7 @@ Result = TypeVar("Result")
 # Lake engines pass over names that start with an underscore.
 DRAFTS = "_drafts"
 CHECKPOINTS = "_checkpoints"
+_SYNCS_AT_ONCE = 16
 # Arrow states no number for what it finds wrong in a file.
 _OF_CONTENT = (None, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EINVAL)
 
@@ -91,6 +93,10 @@ class Folder(ABC):
                     yield started.popleft().result()
             while started:
                 yield started.popleft().result()
+
+    def publish_all(self, drafts: Mapping[str, Path]) -> None:
+        """Each under its name."""
+        list(self.each(lambda name: self.publish(drafts[name], name), drafts))
 
     def uri(self, name: str) -> str:
         return f"{self.address}/{name}"
@@ -245,10 +251,17 @@ class DiskFolder(Folder):
         (self.root / folder).mkdir(parents=True, exist_ok=True)
 
     def publish(self, draft: Path, name: str) -> None:
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())
+        self.publish_all({name: draft})
+
+    def publish_all(self, drafts: Mapping[str, Path]) -> None:
+        """A disk takes many syncs at once in little more time than one."""
+        list((_syncing().map if len(drafts) > 1 else map)(_sync, drafts.values()))
+        for name, draft in drafts.items():
+            self.place(draft, name)
+
+    def place(self, synced: Path, name: str) -> None:
         self.create(name.rpartition("/")[0])
-        draft.replace(self.root / name)
+        synced.replace(self.root / name)
 
     def remove(self, name: str) -> None:
         path = self.root / name
@@ -300,7 +313,17 @@ class Drafts(DiskFolder):
         return local_file(self.path(name))
 
     def publish_to(self, folder: Folder, names: Iterable[str]) -> None:
-        list(folder.each(lambda name: folder.publish(self.path(name), name), names))
+        folder.publish_all({name: self.path(name) for name in names})
+
+
+@cache
+def _syncing() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_SYNCS_AT_ONCE)
+
+
+def _sync(path: Path) -> None:
+    with path.open("rb", buffering=0) as file:
+        os.fsync(file.fileno())
 
 
 def local_file(path: Path, mode: str = "rb") -> pa.NativeFile:

@@ -15,10 +15,14 @@ import pyarrow as pa
 
 from rocprof_pipeline.store.folders import Folder, local_file
 from rocprof_pipeline.store.manifests import CaptureRow
-from rocprof_pipeline.store.schemas import STORED
-from rocprof_pipeline.tables.frames import conform, repeated
+from rocprof_pipeline.store.schemas import STORED, stored_columns
+from rocprof_pipeline.tables.frames import conform, frame_of, repeated
 
 GROUP_BYTES = 1 << 24
+# For columns of fewer bytes than this, a compressor, a dictionary and statistics take three
+# quarters of the time, and more room than they save.
+_PLAIN_BYTES = 1 << 9
+_PLAIN = {"compression": "none", "use_dictionary": False, "write_statistics": ["capture_id"]}
 _HELD_BYTES = 1 << 27
 _OPEN_FILES = 128
 
@@ -29,7 +33,7 @@ def polars_schema(table: str) -> pl.Schema:
 
 
 def captures_frame(row: CaptureRow) -> pl.DataFrame:
-    return pl.from_dicts([msgspec.structs.asdict(row)], schema=polars_schema("captures"))
+    return frame_of("captures", [msgspec.structs.asdict(row)], polars_schema("captures"))
 
 
 @contextmanager
@@ -39,7 +43,8 @@ def open_writer(path: Path, schema: pa.Schema, **options: Any) -> Iterator[Any]:
     # Without Arrow's own schema in the footer, every engine sees plain strings and lists.
     common = {"compression": "zstd", "store_schema": False, "write_page_checksum": True}
     with (
-        local_file(path, "wb") as sink,
+        local_file(path, "wb") as file,
+        pa.BufferedOutputStream(file, 1 << 16) as sink,  # Or each page's header is a system call.
         ParquetWriter(sink, schema, **(common | options)) as writer,
     ):
         yield writer
@@ -53,14 +58,17 @@ def open_reader(file: pa.NativeFile, **options: Any) -> Any:
 
 def write_table(path: Path, table: str, capture_id: str, frames: Iterable[pl.DataFrame]) -> int:
     """Write `frames`, which lack `capture_id`, and count the rows. No rows make no file."""
-    schema, rows = STORED[table], 0
+    schema, rows = polars_schema(table), 0
     with ExitStack() as files:
         for frame in regrouped(frames):
+            owner = repeated(capture_id, pl.String(), frame.height, "capture_id")
+            whole = conform(frame, schema, stored_columns(table)).insert_column(0, owner)
+            # Unlike `to_arrow`, this copies no text and wakes no thread.
+            group = pa.RecordBatchReader.from_stream(whole).read_all()
             if not rows:
-                writer = files.enter_context(open_writer(path, schema))
-            owner = repeated(capture_id, pl.String(), frame.height).alias("capture_id")
-            labelled = frame.drop("capture_id") if "capture_id" in frame.columns else frame
-            writer.write_table(conformed(labelled.hstack([owner]).to_arrow(), schema))
+                options = _PLAIN if whole.estimated_size() < _PLAIN_BYTES * whole.width else {}
+                writer = files.enter_context(open_writer(path, group.schema, **options))
+            writer.write_table(group)
             rows += frame.height
     return rows
 

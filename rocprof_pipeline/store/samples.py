@@ -32,6 +32,7 @@ from rocprof_pipeline.store.parts import Parts
 from rocprof_pipeline.store.schemas import REDUCTIONS, STORED, Part, place_of
 from rocprof_pipeline.tables.declarations import DIMENSIONS
 from rocprof_pipeline.tables.errors import SourceError
+from rocprof_pipeline.tables.frames import repeated
 
 if TYPE_CHECKING:
     from rocprof_pipeline.store.pages import Lists
@@ -91,6 +92,7 @@ def layout_id(layout: Layout) -> int:
     return xxhash.xxh3_64_intdigest(msgspec.json.encode(spans, enc_hook=int)) >> 1
 
 
+@lru_cache(16)
 def layout_rows(layout: Layout) -> pl.DataFrame:
     identifier = layout_id(layout)
     rows = [
@@ -147,7 +149,7 @@ def write_samples(path: Path, capture: Capture) -> tuple[int, int, list[Layout]]
     layouts: dict[int, Layout] = {}
     chunks, rows, samples = [], 0, 0
     # A query reads all passes side by side, so their chunks share the room of one.
-    passes = capture.read("processes", ["pass_id"]).n_unique()
+    passes = len(set(capture.read("processes", ["pass_id"]).rows()))
     with open_writer(path, STORED["samples"], **SAMPLE_OPTIONS) as writer:
         for blocks in _gathered(capture.read_blocks(), 1 / min(passes, 16)):
             chunk = _write_chunk(writer, capture.read_id(), blocks)
@@ -188,17 +190,15 @@ def _write_chunk(writer: Any, capture_id: str, blocks: list[Block]) -> Chunk:
     keys = np.concatenate([block.dispatches for block in blocks])
     groups = list(_grouped(layout.spans, len(keys)))
     for spans in groups:
-        names = pl.Series([span.counter for span in spans])
-        frame = pl.DataFrame(
-            {
-                "dispatch_key": np.tile(keys, len(spans)),
-                "counter": names.gather(np.arange(len(spans)).repeat(len(keys))),
-            }
-        ).select(
-            pl.lit(capture_id).alias("capture_id"), pl.all(), layout_id=pl.lit(identifier, pl.Int64)
+        names, rows = pl.Series([span.counter for span in spans]), len(spans) * len(keys)
+        labels = (
+            repeated(capture_id, pl.String(), rows),
+            pl.Series(np.tile(keys, len(spans))),
+            names.gather(np.arange(len(spans)).repeat(len(keys))),
+            repeated(identifier, pl.Int64(), rows),
         )
-        columns = [*frame.to_arrow().columns, *_value_columns(blocks, spans, len(keys))]
-        writer.write_table(pa.table(columns, schema=STORED["samples"]), row_group_size=frame.height)
+        columns = [*(its.to_arrow() for its in labels), *_value_columns(blocks, spans, len(keys))]
+        writer.write_table(pa.table(columns, schema=STORED["samples"]), row_group_size=rows)
     bounds = int(keys.min()), int(keys.max())
     return Chunk(identifier, blocks[0].agent_id, len(keys), *bounds, [len(g) for g in groups])
 

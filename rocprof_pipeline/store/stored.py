@@ -1,8 +1,8 @@
 """A capture read back from a lake."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -54,11 +54,19 @@ class StoredCapture(Capture):
         self.lake, self.scan, self._id = lake, scan, capture_id
         self._report = scan.report if scan else None
         self._has_losses = False
+        self._at_hand: Mapping[str, pl.DataFrame] = {}
 
     @classmethod
-    def of(cls, lake: Lake, manifest: Manifest, drafts: Folder | None = None) -> "StoredCapture":
-        """Under a manifest that is at hand. Any damage is an error."""
+    def of(
+        cls,
+        lake: Lake,
+        manifest: Manifest,
+        drafts: Folder | None = None,
+        tables: Mapping[str, pl.DataFrame] | None = None,
+    ) -> "StoredCapture":
+        """Under a manifest, and with any `tables`, that are at hand. Any damage is an error."""
         capture = cls(lake, manifest.capture_id)
+        capture._at_hand = tables or {}
         capture.manifest, capture.parts = manifest, Parts(lake, manifest, drafts)
         return capture
 
@@ -110,8 +118,12 @@ class StoredCapture(Capture):
         self._report(self, [found])
 
     def _read_stated(self, table: str, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        def read(columns: Sequence[str]) -> Iterable[pl.DataFrame]:
+            if table in self._at_hand:
+                return [self._at_hand[table][list(columns)]]
+            return self.parts.frames(Part(table), columns)
+
         def frames() -> Iterator[pl.DataFrame]:
-            read = partial(self.parts.frames, Part(table))
             yield from nested_anew(read, columns) if table == "ranges" else read(columns)
 
         return self.borne(frames() if self.manifest.count(table) else ())

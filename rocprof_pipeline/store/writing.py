@@ -5,7 +5,7 @@ in a way that fails if a tag or a metric has reached it meanwhile, and only then
 writer can finish those steps.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
@@ -47,6 +47,7 @@ from rocprof_pipeline.store.schemas import (
 from rocprof_pipeline.store.stored import StoredCapture
 
 _OF_METRICS = ("metrics", "metric_summaries")
+_SMALL_ROWS = 1 << 10
 # Computes for the first capture the metrics that the second stores, and publishes their files.
 Carry = Callable[[Lake, Manifest, Manifest, Drafts], list[StoredMetric]]
 # Gives the manifest of a drafted capture with its summaries and metrics, which it drafts too.
@@ -125,8 +126,8 @@ def write_capture(
         if not found or any(place_of(found, part)[0] in missing for part in tables):
             generation = max(generation, lake.first_generation(capture_id))
             # Nothing is published until the whole source has been read.
-            new = replace(_draft(capture, generation, drafts), run=run)
-            new = derive(StoredCapture.of(lake, new, drafts), drafts)
+            new, small = _draft(capture, generation, drafts)
+            new = derive(StoredCapture.of(lake, replace(new, run=run), drafts, small), drafts)
             parts = (part for part in parts_of(new) if part.table != "captures")
             drafts.publish_to(lake.folder, [own_file(new, part) for part in parts])
         manifest = lake.commit(capture_id, updated, drafts, None if found else new, bool(new))
@@ -223,29 +224,41 @@ def _take_over(
         lake.commit(capture_id, rid_of_it, drafts)
 
 
-def _draft(capture: Capture, generation: int, drafts: Drafts) -> Manifest:
-    """All tables but `captures`. One from another lake brings what was derived there."""
-    capture_id, rows = capture.read_id(), {"captures": 1}
+def _draft(
+    capture: Capture, generation: int, drafts: Drafts
+) -> tuple[Manifest, dict[str, pl.DataFrame]]:
+    """All tables but `captures`. One from another lake brings what was derived there.
+
+    Also gives the small tables, which then need not be read back.
+    """
+    capture_id, rows, small = capture.read_id(), {"captures": 1}, {}
     named = Manifest(FORMAT_VERSION, capture_id, CaptureRow(), {}, 0, generation=generation)
 
     def write(part: Part, frames: Iterable[pl.DataFrame]) -> int:
         return write_table(drafts.path(own_file(named, part)), part.table, capture_id, frames)
+
+    def batches(table: str) -> Iterator[pl.DataFrame]:
+        for number, frame in enumerate(capture.read_batches(table, stored_columns(table))):
+            small[table] = frame
+            if number or frame.height > _SMALL_ROWS:
+                del small[table]
+            yield frame
 
     path = drafts.path(own_file(named, Part("samples")))
     rows["samples"], samples, layouts = write_samples(path, capture)
     rows["layouts"] = write(Part("layouts"), map(layout_rows, layouts))
     for table in CAPTURE_TABLES:
         if table not in rows:
-            rows[table] = write(Part(table), capture.read_batches(table, stored_columns(table)))
+            rows[table] = write(Part(table), batches(table))
     described = CaptureRow(**capture.read("captures").row(0, named=True))
     manifest = replace(named, capture=described, rows=rows, samples=samples)
     if not isinstance(capture, StoredCapture):
-        return manifest
+        return manifest, small
     source = capture.manifest
     for part in (part for part in parts_of(source) if part.table in DERIVED):
         write(part, capture.parts.frames(part))
     rows |= {table: count for table, count in source.rows.items() if table in DERIVED}
-    return replace(manifest, metrics=source.metrics, samples_dropped=source.samples_dropped)
+    return replace(manifest, metrics=source.metrics, samples_dropped=source.samples_dropped), small
 
 
 def provenance_of(capture: Capture) -> Provenance | None:

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import duckdb
 import psutil
@@ -16,11 +17,8 @@ import pytest
 
 import rocprof_pipeline as rp
 from rocprof_pipeline.batch import executors
-from rocprof_pipeline.batch.ledger import fingerprint
-from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.store.folders import DiskFolder
 from rocprof_pipeline.store.lake import Lake
-from rocprof_pipeline.store.writing import sources_of
 from tests.needs import ROOT
 from tests.store.lakes import contents, dispatch_counts, write_run
 
@@ -79,7 +77,7 @@ def test_a_kill_between_any_two_steps_of_a_supersession(tmp_path, lake, monkeypa
         return copy_and_step
 
     with monkeypatch.context() as patch:
-        for step in ("publish", "remove", "remove_files"):
+        for step in ("place", "remove", "remove_files"):
             patch.setattr(DiskFolder, step, copying(getattr(DiskFolder, step)))
         batch_in_process(write_run(archive, 5), lake)
     seen = []
@@ -114,13 +112,19 @@ def test_ctrl_c_stops_a_batch_cleanly(archive, lake):
 def test_a_worker_that_dies_costs_only_its_capture(archive, lake, clean):
     others = set(psutil.Process().children())
     held = rp.scan(archive / "run12").captures.collect()["capture_id"].item()
-    run = fingerprint(sources_of(map(SourceFile.at, (archive / "run12").iterdir())))
+
+    def waiting():
+        for child in set(psutil.Process().children()) - others:
+            with suppress(psutil.Error):
+                if any(its.path.endswith(f"{held}.lock") for its in child.open_files()):
+                    return child
+        assert not batch.done(), "the batch ended too soon"
+
     # The largest run is converted first, and its worker waits for our turn to end.
     with ThreadPoolExecutor(1) as background, Lake(lake).drafts(held):
         batch = background.submit(rp.batch, archive, lake, workers=1)
-        wait_for(lake, f"_drafts/{run}.lock", 1, lambda: not batch.done())
-        started = set(psutil.Process().children()) - others
-        (worker,) = (its for its in started if "--process-name" in its.cmdline())
+        while not (worker := waiting()):
+            time.sleep(0.01)
         worker.kill()
     failed = batch.result().filter(status="failed").select("source", "reason")
     assert failed.rows() == [(str(archive / "run12"), "its worker died: SIGKILL(-9)")]

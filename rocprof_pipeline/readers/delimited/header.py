@@ -3,8 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice
+from functools import cached_property, lru_cache
 
 import polars as pl
 
@@ -16,7 +15,7 @@ LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\r|\n|$)")
 
 def key(name: str) -> str:
     """What all spellings of a column's name share: `Agent_Id`, `AGENT_ID` and `Agent id`."""
-    return name.strip().lower().replace(" ", "_")
+    return _spelt(name.strip())
 
 
 @dataclass(frozen=True)
@@ -72,9 +71,12 @@ class Header:
 def find_header(start: bytes, names: tuple[str, ...]) -> Header | None:
     """The first line that has all of `names` as cells."""
     wanted = {key(name) for name in names}
-    for number, match in enumerate(islice(LINE.finditer(start), MAX_TITLE_LINES + 1), 1):
-        line = match[1].decode("utf-8-sig", errors="replace")
-        spelt = key(line)
+    top, spelt = _top(start)
+    if not all(name in spelt for name in wanted):
+        return None
+    for number, match in enumerate(LINE.finditer(top), 1):
+        line = match[1].decode(errors="replace").removeprefix("\ufeff")
+        spelt = _spelt(line)
         if not all(name in spelt for name in wanted):
             continue
         for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
@@ -82,6 +84,17 @@ def find_header(start: bytes, names: tuple[str, ...]) -> Header | None:
             if wanted <= set(map(key, cells)):
                 return Header(cells, separator, line.startswith('"'), match.end(), number)
     return None
+
+
+@lru_cache(4)
+def _top(start: bytes) -> tuple[bytes, str]:
+    """The lines that may be the header, also spelt as keys. Each format asks several times."""
+    top = b"".join(start.splitlines(keepends=True)[: MAX_TITLE_LINES + 1])
+    return top, _spelt(top.decode(errors="replace"))
+
+
+def _spelt(text: str) -> str:
+    return text.lower().replace(" ", "_")
 
 
 def _cells(line: str, separator: str) -> tuple[str, ...]:

@@ -105,7 +105,16 @@ class CsvTable:
     def ends(self, columns: Columns) -> pl.DataFrame:
         """A quick look: some of the first records and some of the last."""
         columns = self._present(columns)
-        return listed(self._reading(self._windows.ends(), columns)[0], columns)
+        frame, diagnostics = self._reading(window := self._windows.ends(), columns)
+        frame = listed(frame, columns)
+        if not diagnostics and self.header.end + len(window) == self.size:
+            self._whole[:] = [(columns, frame.clone())]
+        return frame
+
+    @cached_property
+    def _whole(self) -> list[tuple[Columns, pl.DataFrame]]:
+        """The `ends` of a sound file that is no longer than they are, so that it is parsed once."""
+        return []
 
     def _present(self, columns: Columns) -> Columns:
         for name in columns.required:
@@ -153,6 +162,10 @@ class CsvTable:
 
     def _plain(self, window: Window, columns: Columns) -> list[Reading]:
         start, stop = window
+        for known, frame in self._whole if window == (self.header.end, self.size) else ():
+            is_part = columns.types.items() <= known.types.items()
+            if is_part and replace(known, types=columns.types) == columns:
+                return [(frame[list(columns.types)], [])]
         if stop:
             frame, diagnostics = self._reading(self._windows.read(start, stop), columns)
         else:

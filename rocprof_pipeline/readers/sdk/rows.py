@@ -15,7 +15,7 @@ from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.records import STATED, Rows
 from rocprof_pipeline.tables.agents import PROPERTIES
 from rocprof_pipeline.tables.diagnostics import Diagnostic
-from rocprof_pipeline.tables.frames import conform
+from rocprof_pipeline.tables.frames import ROWS_A_QUERY, conform, numbers, with_series
 
 # The SDK splits these numbers into bit fields, of which one is the driver's property.
 _BIT_FIELDS = {"fw_version": "uCode", "sdma_fw_version": "uCodeSDMA"}
@@ -47,6 +47,9 @@ RESOURCES = {
 # What tells kernels apart where they have no ID. Triton gives all its builds of one the same name.
 KERNEL_TRAITS = ("kernel_name", *REGISTERS, "accum_vgpr_count")
 
+_IS_NAMED, _IS_VARIABLE = pl.col("mangled_name").ne_missing(""), pl.col("constant").ne_missing(1)
+_BEST_NAME = pl.coalesce(pl.col("kernel_name").replace("", None), "mangled_name")
+_UNLESS_BLANK = pl.col("block", "formula").replace("", None)
 
 # Kinds of record, in rocprofv3's capitals or in rocprofiler-systems' small letters.
 RANGE_KINDS = "(?i)^MARKER_CORE|^rocm_marker_api$"
@@ -89,7 +92,7 @@ def not_read(source: str, kinds: Iterable[str]) -> Iterator[Diagnostic]:
 
 def _rows(table: str, frame: pl.DataFrame) -> Rows:
     """Those columns of `frame` that a reader may state."""
-    stated, present = STATED[table], frame.columns
+    stated, present = STATED[table], set(frame.columns)
     return Rows(table, conform(frame, stated, [name for name in stated if name in present]))
 
 
@@ -104,20 +107,20 @@ def _agent(agent_id: int, stated: Mapping[str, Any]) -> dict[str, Any]:
     for name, part in _BIT_FIELDS.items():
         if isinstance(flat.get(name), dict):
             flat[name] = flat[name].get(part)
-    numbers = {name: n for name in _NUMBERS if (n := whole_number(flat.get(name))) is not None}
+    counts = {name: n for name in _NUMBERS if (n := whole_number(flat.get(name))) is not None}
     texts = {
         name: str(flat[name])
         for name in ("name", "product_name", "hive_id")
         if isinstance(flat.get(name), str | int)
     }
     is_gpu = flat.get("type") == "GPU" or whole_number(flat.get("type")) == _GPU
-    details = {key: flat[key] for key in stated if key not in numbers and key not in _NO_DETAILS}
+    details = {key: flat[key] for key in stated if key not in counts and key not in _NO_DETAILS}
     return {
-        **numbers,
+        **counts,
         **texts,
         "agent_id": agent_id,
         "type": "GPU" if is_gpu else "CPU",
-        "gpu_index": numbers.get("gpu_index") if is_gpu else None,
+        "gpu_index": counts.get("gpu_index") if is_gpu else None,
         "details": msgspec.json.encode(details, order="sorted").decode(),
     }
 
@@ -132,6 +135,8 @@ def identified(listed: list[dict[str, Any]]) -> Iterator[tuple[int, dict[str, An
 
 def whole_number(value: object) -> int | None:
     """The value as a number that fits Int64 and is not negative, if it is one."""
+    if value is None or type(value) is int:
+        return value if value is not None and 0 <= value < 1 << 63 else None
     with suppress(msgspec.ValidationError):
         return msgspec.convert(value, Number, strict=False)
     return None
@@ -141,8 +146,8 @@ def with_replays(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Number the executions of each dispatch from 0, in the order of the rows."""
     earlier: list[np.ndarray] = []
     for batch in batches:
-        ids = batch["dispatch_id"].fill_null(-1).to_numpy()
-        yield batch.with_columns(replay=count_earlier(ids, earlier))
+        turns = count_earlier(numbers(batch["dispatch_id"], -1), earlier)
+        yield with_series(batch, replay=pl.Series(turns))
 
 
 def count_earlier(ids: np.ndarray, earlier: list[np.ndarray]) -> np.ndarray:
@@ -160,18 +165,16 @@ def count_earlier(ids: np.ndarray, earlier: list[np.ndarray]) -> np.ndarray:
 
 def kernel_rows(symbols: pl.DataFrame) -> Rows:
     """The SDK's list starts with a blank symbol, which is no kernel."""
-    name = pl.coalesce(pl.col("kernel_name").replace("", None), "mangled_name")
-    return _rows(
-        "kernels", symbols.filter(pl.col("mangled_name").ne_missing("")).with_columns(name)
-    )
+    return _rows("kernels", symbols.filter(_IS_NAMED).with_columns(_BEST_NAME))
 
 
 def kernel_ids(kernels: pl.DataFrame) -> pl.Series:
     """A negative number for each distinct row, the same in every batch and file."""
-    _, firsts, which = np.unique(kernels.hash_rows(), return_index=True, return_inverse=True)
-    ids = [
-        -2 - (xxh3_64_intdigest(repr(kernel).encode()) >> 2) for kernel in kernels[firsts].rows()
-    ]
+    which = np.arange(kernels.height)
+    if kernels.height > ROWS_A_QUERY:
+        _, firsts, which = np.unique(kernels.hash_rows(), return_index=True, return_inverse=True)
+        kernels = kernels[firsts]
+    ids = [-2 - (xxh3_64_intdigest(repr(kernel).encode()) >> 2) for kernel in kernels.rows()]
     return pl.Series("kernel_id", np.array(ids, np.int64)[which])
 
 
@@ -193,8 +196,7 @@ def renamed_kernels(symbols: pl.DataFrame, dispatches: Iterable[pl.DataFrame]) -
 
 def definition_rows(counters: pl.DataFrame) -> Rows:
     """The SDK lists an agent's properties as counters too."""
-    variable = counters.filter(pl.col("constant").ne_missing(1))
-    return _rows("definitions", variable.with_columns(pl.col("block", "formula").replace("", None)))
+    return _rows("definitions", counters.filter(_IS_VARIABLE).with_columns(_UNLESS_BLANK))
 
 
 def dispatch_rows(dispatches: pl.DataFrame) -> Rows:

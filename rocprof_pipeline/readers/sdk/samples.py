@@ -12,6 +12,7 @@ from rocprof_pipeline.readers.equal_rows import equal_rows
 from rocprof_pipeline.readers.records import Item, Section
 from rocprof_pipeline.readers.sdk.layouts import Layouts
 from rocprof_pipeline.tables.diagnostics import Diagnostic
+from rocprof_pipeline.tables.frames import partitions
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,9 +25,10 @@ class Samples:
     values: NDArray[np.float64]
 
     def blocks(self, layouts: Layouts) -> Iterator[Block | Diagnostic]:
-        counted = self.dispatches.filter(pl.col("count") > 0)
-        groups = counted.partition_by("agent_id", "replay", "count", as_dict=True)
+        groups = partitions(self.dispatches, "agent_id", "replay", "count")
         for (agent_id, replay, count), group in groups.items():
+            if not count:
+                continue
             starts, ids = group["start"].to_numpy(), group["dispatch_id"].to_numpy()
             handles, values = (_matrix(flat, starts, count) for flat in (self.handles, self.values))
             for first, alike in equal_rows(handles):

@@ -8,10 +8,11 @@ from functools import cached_property
 import polars as pl
 
 from rocprof_pipeline.readers.delimited.table import CsvTable
+from rocprof_pipeline.readers.files import HEAD_BYTES
 from rocprof_pipeline.readers.formats.rocprofv3_csv.kinds import AGENT_LABELS, AGENTS, Part
 from rocprof_pipeline.readers.records import NO_AGENT, STATED
 from rocprof_pipeline.tables.diagnostics import Diagnostic
-from rocprof_pipeline.tables.frames import conform
+from rocprof_pipeline.tables.frames import conform, mapped
 
 _LABEL = re.compile(r"\s*(agent|gpu|cpu|)\s*(\d{1,6})(?:[.,]0*)?\s*", re.IGNORECASE)
 # Where the numbers of agents that no file describes begin, unless the label has a logical one.
@@ -22,19 +23,36 @@ _DIRECTION = re.compile(
     r"(?P<Source_Agent_Id>HOST|DEVICE)_TO_(?P<Destination_Agent_Id>HOST|DEVICE)"
 )
 _TYPES = {"HOST": "CPU", "DEVICE": "GPU"}
+_AGREED = pl.when(pl.all().n_unique() == 1).then(pl.all().first())
 _KIND_OF_GPU = ("name", "simd_count", "num_xcc", "array_count", "max_engine_clk_fcompute")
 
 # The word and the number of the label of a node, and its type if its use shows that.
 Label = tuple[str, int, str | None]
+
+# Every run on a machine writes the same file, so the agents of sound ones are kept by content.
+_known: dict[bytes, pl.DataFrame] = {}
+_MOST_KNOWN = 64
 
 
 def read_agents(
     table: CsvTable, own: pl.Expr | None = None
 ) -> tuple[pl.DataFrame, list[Diagnostic]]:
     """The agents of an agent_info.csv, numbered by their logical node."""
+    content = table.file.head
+    is_whole = own is None and len(content) < HEAD_BYTES and not table.file.compressed
+    if is_whole and (known := _known.get(content)) is not None:
+        return known.clone(), []
     assert AGENTS.columns
     rows, diagnostics = table.read(AGENTS.columns)
-    rows = rows if own is None else rows.filter(own)
+    agents = _numbered(rows if own is None else rows.filter(own))
+    if is_whole and not diagnostics:
+        if len(_known) >= _MOST_KNOWN:
+            _known.clear()
+        _known[content] = agents.clone()
+    return agents, diagnostics
+
+
+def _numbered(rows: pl.DataFrame) -> pl.DataFrame:
     is_gpu = pl.col("type") == "GPU"
     # A hive's ID can exceed Int64, so it is read as text, with any thousands separators in it.
     hive = pl.col("^hive_id$").str.replace_all(r"[\s,.]", "").str.extract(r"^(\d+)$")
@@ -45,7 +63,7 @@ def read_agents(
         .with_columns(hive, agent_id=_LOGICAL, type=pl.col("agent_type").str.to_uppercase())
         .with_columns(gpu_index=pl.when(is_gpu).then(is_gpu.cum_sum() - 1))
     )
-    return conform(agents, STATED["agents"]), diagnostics
+    return conform(agents, STATED["agents"])
 
 
 @dataclass(frozen=True)
@@ -61,22 +79,18 @@ class Labels:
     parts: list[Part]
 
     def ids(self, labels: pl.Series) -> pl.Series:
-        known = {label: self._id(label) for label in labels.drop_nulls().unique()}
-        return labels.replace_strict(known, default=NO_AGENT, return_dtype=pl.Int64)
+        return mapped(labels, self._id, pl.Int64()).alias(labels.name)
 
     @cached_property
-    def unsettled(self) -> pl.DataFrame:
+    def unsettled(self) -> list[pl.DataFrame]:
         """An agent for each label that fits several, with the properties in which those agree."""
         fitted = {_UNSETTLED + number: pair for number, pair in self._pairs.items()}
-        gpus = self.agents.filter(type="GPU")
-        if gpus.height > 1 and any(part.lacks("Agent_Id") for part in self.parts):
-            fitted[NO_AGENT] = gpus
-        agreed = pl.when(pl.all().n_unique() == 1).then(pl.all().first())
-        rows = (
-            agents.select(agreed).with_columns(agent_id=pl.lit(agent_id, pl.Int64))
+        if len(self._ids["GPU"]) > 1 and any(part.lacks("Agent_Id") for part in self.parts):
+            fitted[NO_AGENT] = self.agents.filter(type="GPU")
+        return [
+            agents.select(_AGREED).with_columns(agent_id=pl.lit(agent_id, pl.Int64))
             for agent_id, agents in fitted.items()
-        )
-        return pl.concat([self.agents.clear(), *rows])
+        ]
 
     def diagnostics(self) -> Iterator[Diagnostic]:
         for number, pair in self._pairs.items():
@@ -87,8 +101,8 @@ class Labels:
                 message = f"Agent {number} fits the nodes {nodes}, which are {how}"
                 yield Diagnostic(code, self.parts[0].file.name, message)
 
-    def _id(self, label: str) -> int:
-        if not (match := _LABEL.fullmatch(label)):
+    def _id(self, label: str | None) -> int:
+        if not (match := _LABEL.fullmatch(label or "")):
             return NO_AGENT
         way, number = match[1].upper(), int(match[2])
         if way not in ("GPU", "CPU"):
@@ -110,9 +124,10 @@ class Labels:
 
     @cached_property
     def _ids(self) -> dict[str, dict[int, int]]:
-        ids = {way: dict(self.agents.select(way, "agent_id").rows()) for way in (_LOGICAL, _NODE)}
+        ids = {way: dict(self.agents[way, "agent_id"].rows()) for way in (_LOGICAL, _NODE)}
+        typed = self.agents["agent_id", "type"].rows()
         for kind in ("GPU", "CPU"):
-            ids[kind] = dict(enumerate(self.agents.filter(type=kind)["agent_id"]))
+            ids[kind] = dict(enumerate(agent_id for agent_id, its in typed if its == kind))
         return ids
 
     @cached_property
@@ -129,7 +144,7 @@ class Labels:
         return [*self._fitting(labels), _LOGICAL][:1], set()
 
     def _fitting(self, labels: set[Label]) -> list[str]:
-        types = dict(self.agents.select("agent_id", "type").rows())
+        types = dict(self.agents["agent_id", "type"].rows())
         return [
             way
             for way in (_LOGICAL, _NODE)

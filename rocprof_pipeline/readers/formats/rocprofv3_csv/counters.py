@@ -20,6 +20,7 @@ from rocprof_pipeline.readers.formats.rocprofv3_csv.dispatches import (
 from rocprof_pipeline.readers.formats.rocprofv3_csv.kinds import Part
 from rocprof_pipeline.readers.records import NO_AGENT, Item, Section
 from rocprof_pipeline.tables.diagnostics import Diagnostic
+from rocprof_pipeline.tables.frames import numbers, partitions
 
 Indexes = NDArray[np.int64]
 # A larger file whose two ends are in rocprofv3's order is spared the survey of all its rows.
@@ -64,7 +65,7 @@ class _Executions:
         lengths = records["counter_name"].list.len().to_numpy().astype(np.int64)
         offsets = np.cumsum(lengths) - lengths
         ids = records["dispatch_id"].to_numpy()
-        time = records["start_ns"].fill_null(0).to_numpy() if "start_ns" in records else ids
+        time = numbers(records["start_ns"], 0) if "start_ns" in records else ids
         values = records["counter_value"].explode().to_numpy()
         records = records[[name for name in records.columns if "counter" not in name]]
         if (lengths == len(names)).all() and (ids[1:] != ids[:-1]).all():
@@ -84,9 +85,10 @@ class _Executions:
     def blocks(self, dispatches: pl.DataFrame) -> Iterator[Block]:
         """A block for each agent, replay and set of counters."""
         width = np.diff(self.starts, append=len(self.values))
-        agent_id = pl.col("agent_id").fill_null(NO_AGENT)
-        runs = dispatches.select("dispatch_id", agent_id, "replay", start=self.starts, width=width)
-        groups = runs.partition_by("agent_id", "replay", "width", as_dict=True)
+        agents = numbers(dispatches["agent_id"], NO_AGENT)
+        made = map(pl.Series, ("agent_id", "start", "width"), (agents, self.starts, width))
+        runs = dispatches["dispatch_id", "replay"].hstack(list(made))
+        groups = partitions(runs, "agent_id", "replay", "width")
         for (agent, replay, count), group in groups.items():
             if replay >= MAX_REPLAYS:
                 continue
@@ -200,6 +202,10 @@ def _sorted(part: Part) -> Iterator[pl.DataFrame | Diagnostic]:
 
 def _stops_short(records: pl.DataFrame) -> bool:
     """Whether the file was cut between two rows of its last dispatch."""
+    ends = np.r_[0, records["Counter_Name"].list.len().to_numpy().astype(np.int64).cumsum()]
+    sizes = np.diff(ends[run_starts(records["Dispatch_Id"].to_numpy())], append=ends[-1])
+    if sizes[-1] == sizes.max():
+        return False
     lists = _counter_lists(records)
     others, last = lists[:-1].unique().to_list(), lists[-1].to_list()
     return last not in others and any(names[: len(last)] == last for names in others)

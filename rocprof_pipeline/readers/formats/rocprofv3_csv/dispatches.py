@@ -13,6 +13,7 @@ from rocprof_pipeline.readers.records import STATED, Rows
 from rocprof_pipeline.readers.sdk.rows import KERNEL_TRAITS, count_earlier, kernel_ids
 from rocprof_pipeline.readers.wide import RENUMBERED_FROM
 from rocprof_pipeline.tables.diagnostics import Diagnostic
+from rocprof_pipeline.tables.frames import ROWS_A_QUERY, repeated, with_series
 
 MAX_REPLAYS = 256
 
@@ -31,31 +32,34 @@ _RENAMED = {
 
 def renamed(records: pl.DataFrame) -> pl.DataFrame:
     """The records with the tables' names for their columns."""
-    columns = {_RENAMED.get(column.name, column.name.lower()): column for column in records}
-    return pl.DataFrame([column.alias(name) for name, column in columns.items()])
+    names = {_RENAMED.get(name, name.lower()): name for name in records.columns}
+    frame = records[list(names.values())]
+    frame.columns = list(names)
+    return frame
 
 
 def stated(table: str, records: pl.DataFrame) -> Rows:
-    return Rows(table, records[[name for name in STATED[table] if name in records]])
+    present = set(records.columns)
+    return Rows(table, records[[name for name in STATED[table] if name in present]])
 
 
 def described(records: pl.DataFrame, labels: Labels) -> pl.DataFrame:
     """Renamed records, a row a dispatch, with their agents, kernels and sizes worked out."""
-    records = records.with_columns(
-        pl.col("kernel_name").str.strip_chars(),
-        agent_id=labels.ids(records["agent_id"])
+    made = {
+        "kernel_name": records["kernel_name"].str.strip_chars(),
+        "agent_id": labels.ids(records["agent_id"])
         if "agent_id" in records
-        else pl.lit(None, pl.Int64),
-    )
+        else repeated(None, pl.Int64(), records.height),
+    }
     for size in ("grid", "workgroup"):
         x, y, z = (f"{size}_{axis}" for axis in "xyz")
         if {x, y, z} <= set(records.columns):
-            records = records.with_columns(
-                (pl.col(x) * pl.col(y) * pl.col(z)).alias(f"{size}_size")
-            )
+            made[f"{size}_size"] = records[x] * records[y] * records[z]
+    records = with_series(records, **made)
     # The file's own IDs will not do: ROCm 6.2 has none, and `--kernel-rename` gives one many names.
     told_by = ("kernel_id", "kernel_name") if "kernel_id" in records else KERNEL_TRAITS
-    return records.with_columns(kernel_ids(records[[name for name in told_by if name in records]]))
+    kernels = records[[name for name in told_by if name in records]]
+    return with_series(records, kernel_id=kernel_ids(kernels))
 
 
 def dispatch_rows(dispatches: pl.DataFrame, source: str) -> Iterator[Rows | Diagnostic]:
@@ -65,8 +69,10 @@ def dispatch_rows(dispatches: pl.DataFrame, source: str) -> Iterator[Rows | Diag
         message = f"a Dispatch_Id comes over {MAX_REPLAYS} times; the further records are left out"
         yield Diagnostic("damaged_record", source, message, int(beyond.sum()))
         dispatches = dispatches.filter(~beyond)
-    _, firsts = np.unique(dispatches["kernel_id"], return_index=True)
-    yield stated("kernels", dispatches[np.sort(firsts)])
+    kernels = stated("kernels", dispatches).frame
+    if kernels.height > ROWS_A_QUERY:  # Kernels may repeat, but they stay in memory.
+        kernels = kernels[np.sort(np.unique(kernels["kernel_id"], return_index=True)[1])]
+    yield Rows("kernels", kernels)
     yield stated("dispatches", dispatches)
 
 
@@ -86,7 +92,7 @@ class Repeats:
         """`renamed` records, one for each execution, with their `replay`."""
         turns = count_earlier(executions["dispatch_id"].to_numpy(), self._seen)
         if not turns.any() or self._joined is None:
-            return executions.with_columns(replay=turns)
+            return with_series(executions, replay=pl.Series(turns))
         keys = self._joined.columns[:-1]
         listed = executions.select(keys).join(
             self._joined, keys, "left", nulls_equal=True, maintain_order="left"

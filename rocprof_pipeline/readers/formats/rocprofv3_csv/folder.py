@@ -81,7 +81,9 @@ def _usable(file: SourceFile) -> Part:
     part = Part.of(file)
     if part is None:
         raise SourceError(file.name, "it was saved as UTF-16. Save it as UTF-8.")
-    if part.kind.columns:
+    if part.kind is AGENTS:
+        read_agents(part.table)
+    elif part.kind.columns:
         _ = part.ends  # What is wrong with the whole file shows here.
     return part
 
@@ -185,7 +187,7 @@ def by_process(parts: list[Part]) -> list[list[Part]]:
 def seen(parts: list[Part], column: str) -> set[int | str]:
     """The values of a column at the ends of the files."""
     having = (part.ends[column] for part in parts if part.table.has(column))
-    return {value for values in having for value in values.drop_nulls().unique()}
+    return {value for values in having for value in values.to_list() if value is not None}
 
 
 def _threads_differ(parts: list[Part]) -> bool:
@@ -201,7 +203,8 @@ def _is_joined(part: Part) -> bool:
     """Whether the ends of a kernel trace show one dispatch ID under two threads."""
     if part.kind is not KERNELS or not part.table.has("Dispatch_Id", "Thread_Id"):
         return False
-    return part.ends.n_unique(["Dispatch_Id", "Thread_Id"]) > part.ends["Dispatch_Id"].n_unique()
+    threads = set(part.ends["Dispatch_Id", "Thread_Id"].rows())
+    return len(threads) > len(dict(threads))
 
 
 def _values(part: Part, column: str) -> list[int | str]:
@@ -258,7 +261,7 @@ def process_of(parts: list[Part], prefix: str) -> Process:
         process.agents, process.diagnostics = read_agents(part.table, part.own)
     labels = Labels(process.agents, of(COUNTERS, KERNELS, STREAMING, COPIES))
     process.diagnostics += [*_missing_columns(parts, process.agents), *labels.diagnostics()]
-    process.agents = pl.concat([process.agents, labels.unsettled])
+    process.agents = pl.concat([process.agents, *labels.unsettled])
     # The trace comes first: its sizes are exact, where the counter file's product may overflow.
     process.sections = [
         *(traces.kernel_section(part, labels) for part in of(KERNELS)),
@@ -309,8 +312,10 @@ def _pid(parts: list[Part], prefix: str) -> int | None:
         if part.table.has("Process_Id"):
             # One process of several in a file may be at neither end.
             first = part.ends if part.ends.height else next(part.frames("Process_Id"), part.ends)
-            if pids := first["Process_Id"].drop_nulls().head(1).to_list():
-                return pids[0]
+            if (
+                pid := next((its for its in first["Process_Id"] if its is not None), None)
+            ) is not None:
+                return pid
     return int(prefix) if is_pid(prefix) else None
 
 

@@ -33,7 +33,7 @@ def kernel_section(part: Part, labels: Labels) -> Section:
             if "dispatch_id" not in records:  # Early builds of ROCm 6.2 wrote none.
                 records = records.with_columns(dispatch_id=counted + 1 + np.arange(records.height))
                 counted += records.height
-            if "start_ns" in records and records["dispatch_id"].is_duplicated().any():
+            if "start_ns" in records and records["dispatch_id"].n_unique() < records.height:
                 records = records.sort("start_ns", maintain_order=True)
             return dispatch_rows(described(repeats.numbered(records), labels), part.file.name)
 

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
-from operator import attrgetter
 
 import msgspec
 import numpy as np
@@ -20,6 +19,7 @@ from rocprof_pipeline.readers.records import Item
 from rocprof_pipeline.readers.sdk.layouts import Counter, Layouts
 from rocprof_pipeline.readers.sdk.rows import among, definition_rows, dispatch_rows
 from rocprof_pipeline.readers.sdk.samples import Samples
+from rocprof_pipeline.tables.frames import partitions, with_series
 
 # For fewer bytes of samples than this, loading numba takes longer than msgspec does.
 KERNEL_BYTES = 1 << 24
@@ -59,10 +59,10 @@ def samples(
 
 def _stretches(decoder: Decoder, dispatch_ids: Sequence[int] | None) -> Iterator[pl.DataFrame]:
     """The counter records, by the stretch of the file in which their samples start."""
-    stretch = pl.col("opens") // STRETCH_BYTES
     for batch in counted(decoder):
-        keys = batch.select("agent_id", "dispatch_id", "replay", "opens", "closes", stretch=stretch)
-        yield from among(keys, dispatch_ids).partition_by("stretch")
+        keys = among(batch["agent_id", "dispatch_id", "replay", "opens", "closes"], dispatch_ids)
+        stretches = with_series(keys, stretch=keys["opens"] // STRETCH_BYTES)
+        yield from partitions(stretches, "stretch").values()
 
 
 def _room(decoder: Decoder, piece: Piece) -> int | None:
@@ -93,7 +93,7 @@ def _dimensions(listed: list[structures.Dimension] | None) -> Dimensions | None:
 
 def parsed(decoder: Decoder, records: pl.DataFrame, *, by_kernel: bool) -> Samples:
     """Each of `records` has an array that `opens` within one stretch of the file, and `closes`."""
-    extents = np.column_stack([records["opens"], records["closes"]])
+    extents = np.column_stack([records["opens"].to_numpy(), records["closes"].to_numpy()])
     start = int(extents[:, 0].min())
     extents = (extents - start).clip(0, STRETCH_BYTES + MAX_RECORD_BYTES)
     text = read(decoder.outline.file, start, start + int(extents.max()))
@@ -131,8 +131,8 @@ def _by_msgspec(decoder: Decoder, text: bytes, extents: np.ndarray) -> Parsed:
         own = _decode_samples(decoder, text[start:stop])
         counts.append(len(own))
         found += own
-    handles = np.array(list(map(attrgetter("counter_id.handle"), found)), np.int64)
-    values = np.array(list(map(attrgetter("value"), found)), np.float64)
+    handles = np.array([its.counter_id.handle for its in found], np.int64)
+    values = np.array([its.value for its in found], np.float64)
     return np.array(counts, np.int64), handles, values
 
 

@@ -111,8 +111,8 @@ class Decoder:
 def columns(records: list[Any], integers: Mapping[str, str], **texts: str) -> pl.DataFrame:
     """A column for each dotted path into the records. An integer beyond Int64 is null."""
 
-    def series(paths: Mapping[str, str], kind: type[pl.DataType]) -> Iterable[pl.Series]:
+    def series(paths: Mapping[str, str], kind: pl.DataType) -> Iterable[pl.Series]:
         for name, path in paths.items():
             yield pl.Series(name, list(map(attrgetter(path), records)), kind, strict=False)
 
-    return pl.DataFrame([*series(integers, pl.Int64), *series(texts, pl.String)])
+    return pl.DataFrame([*series(integers, pl.Int64()), *series(texts, pl.String())])

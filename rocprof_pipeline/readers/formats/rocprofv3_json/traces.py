@@ -1,6 +1,7 @@
 """Kernels, dispatches, calls, ranges, copies and allocations of one process."""
 
 from collections.abc import Iterator
+from functools import cache, partial
 from itertools import chain
 from operator import attrgetter
 
@@ -41,6 +42,7 @@ _COUNTED = {
     "opens": "records.start",
     "closes": "records.stop",
 }
+_STATED_REPLAY = pl.coalesce("replay_pass", "inner_replay_pass", "replay")
 
 
 def kernels(decoder: Decoder) -> Iterator[Item]:
@@ -71,8 +73,8 @@ def counted(decoder: Decoder) -> Iterator[pl.DataFrame]:
     """The dispatches of the counter records, with where their samples lie."""
     batches = _executions(decoder, COUNTER_RECORDS, structures.Counted, _COUNTED, "dispatch_data.")
     for batch in batches:
-        stated = batch["replay_pass"].fill_null(batch["inner_replay_pass"])
-        yield batch.with_columns(replay=stated.fill_null(batch["replay"]))
+        is_stated = batch["replay_pass"].count() or batch["inner_replay_pass"].count()
+        yield batch.with_columns(replay=_STATED_REPLAY) if is_stated else batch
 
 
 def _traced(decoder: Decoder) -> Iterator[pl.DataFrame]:
@@ -96,15 +98,15 @@ def _new_names(decoder: Decoder) -> dict[str, str]:
 
 
 def copies(decoder: Decoder) -> Iterator[Item]:
-    names = _operations(decoder)
+    names = cache(partial(_operations, decoder))
     agents = {
         "source_agent_id": "src_agent_id.handle",
         "destination_agent_id": "dst_agent_id.handle",
     }
     for piece in decoder.pieces("buffer_records/memory_copy"):
-        records = decoder.records(piece, structures.Copy)
-        frame = columns(records, {**_TRACED, **_OPERATION, **agents, "bytes": "bytes"})
-        yield rows.copy_rows(_named(frame, names).rename({"function": "direction"}))
+        if records := decoder.records(piece, structures.Copy):
+            frame = columns(records, {**_TRACED, **_OPERATION, **agents, "bytes": "bytes"})
+            yield rows.copy_rows(_named(frame, names()).rename({"function": "direction"}))
 
 
 def allocations(decoder: Decoder) -> Iterator[Item]:
@@ -121,19 +123,23 @@ def allocations(decoder: Decoder) -> Iterator[Item]:
 
 
 def calls(decoder: Decoder) -> Iterator[Item]:
-    names = _operations(decoder)
-    messages = decoder.frame(
-        "strings/marker_api", structures.Message, {"correlation_id": "key"}, message="value"
-    ).unique("correlation_id", keep="first")
+    names, messages = cache(partial(_operations, decoder)), cache(partial(_messages, decoder))
     paths = {**_TRACED, **_OPERATION, "parent_id": "correlation_id.ancestor"}
     for member, piece in decoder.members():
         group, _, name = member.partition("/")
         if group != "buffer_records" or not name.endswith(("_api", "ompt")):
             continue
-        records = decoder.records(piece, structures.Call)
-        frame = _named(columns(records, paths), names).with_columns(_arguments(records))
-        said = messages if name == "marker_api" else messages.clear()
-        yield from rows.call_rows(frame.join(said, "correlation_id", "left", maintain_order="left"))
+        if records := decoder.records(piece, structures.Call):
+            frame = _named(columns(records, paths), names()).with_columns(_arguments(records))
+            said = messages() if name == "marker_api" else messages().clear()
+            frame = frame.join(said, "correlation_id", "left", maintain_order="left")
+            yield from rows.call_rows(frame)
+
+
+def _messages(decoder: Decoder) -> pl.DataFrame:
+    return decoder.frame(
+        "strings/marker_api", structures.Message, {"correlation_id": "key"}, message="value"
+    ).unique("correlation_id", keep="first")
 
 
 def _operations(decoder: Decoder) -> pl.DataFrame:
