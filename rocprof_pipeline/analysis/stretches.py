@@ -1,7 +1,5 @@
 """The time that events cover, the time that they share, and the gaps between them."""
 
-from functools import cached_property
-
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -30,7 +28,8 @@ class Cover:
         self._starts, self.ends = _sorted(starts), _sorted(ends)
         self.starts = self._starts.copy()
         np.maximum(self.starts[1:], self.ends[:-1], out=self.starts[1:])
-        self.total = int((self.ends - self.starts).sum())
+        self._covered = self.ends - self.starts
+        self.total = int(self._covered.cumsum(out=self._covered)[-1:].sum())
 
     @classmethod
     def of(cls, *events: pl.DataFrame) -> "Cover":
@@ -45,21 +44,21 @@ class Cover:
         """How much of each stretch it covers."""
         if not self.total:
             return np.zeros_like(starts)
-        # Counted from the first start, floats hold every nanosecond of a hundred days.
-        before, after = (np.interp(at - self.starts[0], *self._covered) for at in (starts, ends))
-        return (after - before).astype(np.int64)
+        return self._until(ends) - self._until(starts)
 
     def during(self, events: pl.DataFrame) -> pl.Series:
         return pl.Series(self.within(*times_of(events)))
 
-    @cached_property
-    def _covered(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Each start and end, with the time that is covered until then."""
-        moments, covered = np.zeros((2, 2 * len(self.ends)))
-        moments[::2], moments[1::2] = self.starts - self.starts[0], self.ends - self.starts[0]
-        covered[1::2] = (self.ends - self.starts).cumsum()
-        covered[2::2] = covered[1:-1:2]
-        return moments, covered
+    def _until(self, moments: Times) -> Times:
+        if len(moments) > len(self.starts) and _is_sorted(moments):  # The fewer are looked up.
+            firsts = moments.searchsorted(self.starts)
+            counts = np.diff(firsts, prepend=0, append=len(moments))
+            last = np.arange(-1, len(firsts)).repeat(counts)
+        else:
+            last = self.starts.searchsorted(moments, "right") - 1
+        covered: Times = self._covered[last] - np.maximum(self.ends[last] - moments, 0)
+        covered[last < 0] = 0
+        return covered
 
 
 def around_gaps(starts: Times, ends: Times) -> tuple[Rows, Rows]:
@@ -75,4 +74,8 @@ def around_gaps(starts: Times, ends: Times) -> tuple[Rows, Rows]:
 
 
 def _sorted(times: Times) -> Times:
-    return times if (times[1:] >= times[:-1]).all() else np.sort(times)
+    return times if _is_sorted(times) else np.sort(times)
+
+
+def _is_sorted(times: Times) -> bool:
+    return bool((times[1:] >= times[:-1]).all())

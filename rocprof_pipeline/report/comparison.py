@@ -34,11 +34,22 @@ class Comparison:
 
     def sections(self, top: int) -> list[Section]:
         causes = causes_of(*self.runs, self.changes, self.keys)
-        found = [self._total(causes), self._times(top), *self._why(causes), self._metrics(top)]
-        for shown in declared("COMPARISON"):
-            if (frame := shown.frame(*self.runs)) is not None:
-                found.append(self._ranking(shown.title, frame.collect(), top))
-        return list(filter(None, found))
+        kernels = [self._times(top), *self._why(causes), self._metrics(top)]
+        others = [
+            self._ranking(shown.title, frame.collect(), top)
+            for shown in declared("COMPARISON")
+            if (frame := shown.frame(*self.runs)) is not None
+        ]
+        if any(others) and self._kernels_are_unlike():
+            return list(filter(None, [self._total(causes.clear()), *others, *kernels]))
+        return list(filter(None, [self._total(causes), *kernels, *others]))
+
+    def _kernels_are_unlike(self) -> bool:
+        """As on two GPUs or releases, where most time is in kernels that only one run has."""
+        time = pl.coalesce(pl.col(side) * pl.col(f"calls_{side}") for side in ("after", "before"))
+        alone = time.filter(pl.col("verdict").is_in(["new", "gone"])).sum()
+        times = self.changes.filter(measure=TIME)
+        return self.keys == ["kernel_name"] and times.select(2 * alone > time.sum()).item()
 
     def _ranking(self, title: str, table: pl.DataFrame, top: int, *notes: str) -> Section:
         return ranking(title, self.labels.of(table), top, notes, names=self.labels.names)

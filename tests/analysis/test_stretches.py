@@ -16,6 +16,7 @@ def test_covers_and_gaps(seed):
     moments = np.arange(240)[:, None]
     open_ = ((starts <= moments) & (moments < ends)).sum(axis=1)
     asked = np.sort(random.integers(0, 240, (2, 50)), axis=0)
+    asked = np.sort(asked) if seed % 2 else asked
     cover = Cover(BASE_NS + starts[::-1], BASE_NS + ends[::-1])
     for own, is_covered in ((cover, open_ > 0), (cover.shared(), open_ > 1)):
         assert own.total == is_covered.sum()

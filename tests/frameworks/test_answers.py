@@ -275,7 +275,8 @@ def test_diff_compares_calls_whatever_their_kernels(two_gpus):
 def test_the_commands_know_operators(two_gpus, tmp_path, capsys):
     before, after = two_gpus
     assert "aten::addmm" in run(capsys, "operators", before, "--shapes")[1]
-    assert "Operators that changed" in run(capsys, "diff", before, after)[1]
+    changes = run(capsys, "diff", before, after)[1]
+    assert changes.index("Operators that changed") < changes.index("Mean times")
     assert "aten::addmm" in run(capsys, "summary", before, "--where", "step == 'ProfilerStep#6'")[1]
     profile = rp.scan(before)
     profile.write_trace(tmp_path / "trace.json")

@@ -42,8 +42,8 @@ _WIDEST_ACCESS = 16
 # The share of the published bandwidth that AMD's own benchmark reaches.
 _ATTAINABLE = 0.8
 _READS_MORE = re.compile(r"(?i)reduc|gem[mv]|mat_?mul|mul_mat|Cijk_|conv|attn|attention|fmha")
-# hipBLASLt, rocBLAS and MIOpen have weighed other tiles for these, and the user chooses no grid.
-_TUNED_GEMM = re.compile(r"(?:Custom_)?Cijk_|igemm_(?:fwd|bwd|wrw)_")
+# The libraries have weighed other tiles for these GEMMs, and the user chooses no grid.
+_TUNED_GEMM = re.compile(r"(?:Custom_)?Cijk_|igemm_(?:fwd|bwd|wrw)_|sm\d+_xmma_|nvjet_")
 
 
 @rule(

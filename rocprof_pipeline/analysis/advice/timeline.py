@@ -89,8 +89,12 @@ class Timeline:
     def calls_of(self, pattern: str) -> pl.DataFrame:
         functions = self.calls["function"]
         matches = cast(pl.Enum, functions.dtype).categories.str.contains(pattern)
-        chosen = matches.gather(functions.to_physical()) if matches.any() else False
-        return self.calls.filter(chosen).with_columns(pl.col("function").cast(pl.String))
+        rows = (
+            np.flatnonzero(matches.to_numpy()[functions.to_physical()])
+            if matches.any()
+            else np.arange(0)
+        )
+        return self.calls.gather(rows).with_columns(pl.col("function").cast(pl.String))
 
     def steady(self, events: pl.DataFrame) -> pl.DataFrame:
         """Those that begin between the first kernel's start and the last one's."""
@@ -116,7 +120,10 @@ def timelines(capture: Selection, is_plain: bool) -> list[Timeline]:
         frame = events.select(
             "process_key", "correlation_id", *columns, "start_ns", "end_ns"
         ).collect()
+        # These become arrays again and again, which copies a column of several chunks.
+        frame = frame.with_columns(frame[name].rechunk() for name in ("start_ns", "end_ns"))
         frame = frame.with_columns(duration_ns=durations(frame))
+        frame = _of_runtime(frame) if table == "api_calls" else frame
         return in_order(
             frame.drop_nulls("duration_ns") if frame["duration_ns"].has_nulls() else frame
         )
@@ -138,10 +145,6 @@ def timelines(capture: Selection, is_plain: bool) -> list[Timeline]:
         copy=of_kind(pl.col("copy")),
         fill=of_kind(pl.col("kernel_name").str.starts_with("__amd_rocclr_fill")),
     )
-    functions = calls["function"].unique().drop_nulls()
-    own_functions = functions.filter(functions.str.contains(_RUNTIME_CALL))
-    calls = calls.with_columns(pl.col("function").cast(pl.Enum(own_functions), strict=False))
-    calls = calls.drop_nulls("function") if calls["function"].has_nulls() else calls
     if kernels["agent_id"].n_unique() == 1:
         return [Timeline(capture, kernels["agent_id"][0], is_plain, kernels, copies, fills, calls)]
     found = []
@@ -152,3 +155,10 @@ def timelines(capture: Selection, is_plain: bool) -> list[Timeline]:
         own_calls = calls.filter(pl.col("process_key").is_in(processes))
         found.append(Timeline(capture, agent_id, is_plain, own, own_copies, own_fills, own_calls))
     return found
+
+
+def _of_runtime(calls: pl.DataFrame) -> pl.DataFrame:
+    functions = calls["function"].unique().drop_nulls()
+    own = pl.Enum(functions.filter(functions.str.contains(_RUNTIME_CALL)))
+    calls = calls.with_columns(pl.col("function").cast(own, strict=False))
+    return calls.drop_nulls("function") if calls["function"].has_nulls() else calls

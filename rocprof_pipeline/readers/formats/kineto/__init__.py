@@ -27,6 +27,8 @@ _OWN_EVENT = re.compile(
 _TOGETHER_NS = 600 * 10**9
 _LONGEST_NAME = 64
 _MANY_RANKS = 4
+# The launches of larger ranks would take too much memory side by side.
+_MOST_BYTES_OF_A_RANK = 1 << 29
 
 
 def recognise(file: SourceFile) -> bool:
@@ -53,6 +55,7 @@ def processes(files: list[SourceFile]) -> Iterator[Process | Diagnostic]:
     job = traces[0].file.path if _is_one_job(traces) else None
     # A core for each rank is kept busier than cores that share a file, if there are ranks enough.
     side_by_side = job is not None and len(traces) >= min(thread_count(), _MANY_RANKS)
+    side_by_side &= all(trace.header.size <= _MOST_BYTES_OF_A_RANK for trace in traces)
     for trace in traces:
         if not trace.header.is_fused:
             own = replace(trace, side_by_side=side_by_side)
