@@ -1,5 +1,6 @@
 """Where a batch's work runs: on local processes, or on a Dask cluster."""
 
+import gc
 import os
 import re
 import signal
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import loky
@@ -77,6 +78,17 @@ def _explained(error: BaseException) -> ProfilerError:
     return ProfilerError(f"{type(error).__name__}: {error}", Status.ERROR)
 
 
+def _in_worker(work: Callable[..., Result], *arguments: Any) -> Result:
+    _freeze_modules()
+    return work(*arguments)
+
+
+@cache
+def _freeze_modules() -> None:
+    """They are imported by now, and stay. Without psutil, loky collects garbage every second."""
+    gc.freeze()
+
+
 class Processes(ThreadPoolExecutor):
     """Each thread hands its calls to a pool of one process, since a worker that dies fails all
     calls of its pool. loky's workers neither fork nor run the user's script again."""
@@ -117,7 +129,7 @@ class Processes(ThreadPoolExecutor):
                     initializer=partial(signal.signal, signal.SIGINT, signal.SIG_IGN),
                     env=self._environment,
                 )
-            future = self._pools[thread].submit(work, *arguments)
+            future = self._pools[thread].submit(_in_worker, work, *arguments)
         try:
             return future.result()
         except loky.BrokenProcessPool as error:

@@ -6,6 +6,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 
 import rocprof_pipeline as rp
@@ -25,6 +26,45 @@ def test_writing_again_from_anywhere_changes_nothing(tmp_path, lake):
     again = rp.scan(write_run(tmp_path / "b")).write(lake, metrics="duration_ns*2")
     assert (first["status"].item(), again["status"].item()) == ("converted", "skipped")
     assert stamps(lake) == before
+
+
+def test_each_file_is_synced_before_it_gets_its_name(tmp_path, lake, monkeypatch):
+    synced, named, sync, rename = set(), [], os.fsync, os.replace
+
+    def syncing(descriptor):
+        sync(descriptor)
+        synced.add(os.fstat(descriptor).st_ino)
+
+    def renaming(draft, target):
+        named.append((str(target), draft.stat().st_ino in synced))
+        synced.discard(draft.stat().st_ino)
+        rename(draft, target)
+
+    monkeypatch.setattr(os, "fsync", syncing)
+    monkeypatch.setattr(os, "replace", renaming)
+    rp.scan(write_run(tmp_path / "a")).write(lake)
+    (manifest,) = lake.glob("_manifests/*")
+    before = named[: named.index((str(manifest), True))]
+    assert all(is_synced for _, is_synced in before)
+    assert {name for name, _ in before} >= set(map(str, lake.glob("[a-z]*/*/*.parquet")))
+
+
+def test_a_summary_is_the_same_when_its_tables_are_read_back(shared, tmp_path, monkeypatch):
+    def summary(lake):
+        rp.scan(shared / "amd-written").write(lake)
+        return pl.read_parquet(lake / "summaries/*/*.parquet")
+
+    at_hand = summary(tmp_path / "a")
+    monkeypatch.setattr("rocprof_pipeline.store.writing._SMALL_ROWS", 0)
+    assert at_hand["short_name"].count() and at_hand.equals(summary(tmp_path / "b"))
+
+
+@pytest.mark.parametrize(("dispatches", "codec"), [(3, "UNCOMPRESSED"), (500, "ZSTD")])
+def test_only_a_tiny_table_is_left_uncompressed(tmp_path, lake, dispatches, codec):
+    rp.scan(write_run(tmp_path / "a", dispatches)).write(lake)
+    (file,) = lake.glob("dispatches/*/*")
+    owner = pq.read_metadata(file).row_group(0).column(0)
+    assert (owner.compression, owner.statistics.max) == (codec, file.parent.name)
 
 
 def test_a_grown_run_supersedes_its_capture_and_keeps_its_tags(tmp_path, lake):

@@ -37,6 +37,18 @@ def test_files_with_one_prefix_are_one_process(tmp_path):
     assert found == [("run", 7, 2, True), ("run_2", 8, 2, True)]
 
 
+def test_agents_that_were_read_before_are_not_taken_for_those_of_another_file(tmp_path):
+    other, damaged = [AGENTS[0], (1, 1, "GPU", "gfx90a")], [*AGENTS, (2, "?", "GPU", "gfx90a")]
+    for pid, agents in enumerate([AGENTS, other, AGENTS, damaged, damaged], 1):
+        write(tmp_path / f"{pid}_agent_info.csv", AGENT_COLUMNS, agents)
+        counters(tmp_path / f"{pid}_counter_collection.csv", counter_row(1, "A", 1.0, pid=pid))
+    found = read(tmp_path)
+    names = [process.agents["name"][1] for process in found.processes]
+    assert names == ["gfx942", "gfx90a", "gfx942", "gfx942", "gfx942"]
+    blamed = {its.source for its in found.diagnostics if its.severity != "info"}
+    assert blamed == {str(tmp_path / f"{pid}_agent_info.csv") for pid in (4, 5)}
+
+
 @pytest.mark.parametrize(("name", "agents"), [("mine.txt", 2), ("8_counter_collection.csv", 0)])
 def test_a_renamed_file_keeps_its_agents_and_another_process_gets_none(tmp_path, name, agents):
     write(tmp_path / "7_agent_info.csv", AGENT_COLUMNS, AGENTS)
