@@ -137,11 +137,11 @@ def _changes(rows: pl.DataFrame, runs: pl.DataFrame) -> list[tuple[int, int, flo
     return sorted(found, key=lambda change: -change[1])
 
 
-def runs_at_changes(selection: Selection) -> list[str]:
+def runs_at_changes(selection: Selection) -> list[tuple[str, str]]:
     """The IDs of the captures on both sides of each kernel's changes, the newest first."""
     runs, rows = History(selection, ["kernel_name"], {}).read({})
-    sides = (row for change in _changes(rows, runs) for row in change[:2])
-    return [runs["capture_id"][rows[RUN][row]] for row in sides]
+    capture_ids = runs["capture_id"].gather(rows[RUN])
+    return [(capture_ids[last], capture_ids[first]) for last, first, _ in _changes(rows, runs)]
 
 
 def latest(rows: pl.DataFrame) -> pl.DataFrame:

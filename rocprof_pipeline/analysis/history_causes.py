@@ -1,13 +1,14 @@
 """The causes of a history's changes, as `diff` finds them between the runs on either side.
 
-Working out the facts of a run takes opening it, which a history otherwise never does. So `compact`
-keeps those of the runs at which a kernel changed, and a query opens only a few others.
+Working them out takes opening the runs and loading the evaluator, which a history otherwise never
+does. So `compact` keeps those of the kernels' changes, and a query opens only a few other runs.
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
-import msgspec
 import polars as pl
 
 from rocprof_pipeline.assembly.capture import Capture
@@ -20,9 +21,11 @@ from rocprof_pipeline.store.summaries import save_derived
 from rocprof_pipeline.tables.errors import SourceError
 
 _MOST_CAUSES = 3
-_MOST_OPENED, _MOST_OPENED_REMOTELY, _MOST_KEPT_AT_ONCE = 20, 2, 200
-_KEPT = pl.Schema(dict.fromkeys(("capture_id", "kernel_name", "short_name", "facts"), pl.String()))
+_MOST_OPENED, _MOST_OPENED_REMOTELY, _MOST_KEPT_AT_ONCE = 20, 2, 100
 _OF_KERNELS = ["kernel_name", "short_name"]
+_KEPT = pl.Schema(
+    {**dict.fromkeys(("before", "after", *_OF_KERNELS), pl.String()), "causes": pl.List(pl.String)}
+)
 
 Key = tuple[Any, ...]
 
@@ -38,17 +41,16 @@ class Causes:
 
     def between(self, before: Capture, after: Capture, key: Key) -> list[str] | None:
         """None if the runs were not looked at."""
-        old, new = facts = [self._kept_facts(capture, key) for capture in (before, after)]
-        lacking = [its for its, kept in zip((before, after), facts, strict=True) if kept is None]
+        if (kept := self._kept_causes(before, after, key)) is not None:
+            return kept
         is_remote = any(
-            isinstance(its, StoredCapture) and its.lake.folder.notes_changes for its in lacking
+            isinstance(its, StoredCapture) and its.lake.folder.notes_changes
+            for its in (before, after)
         )
-        if len({*self._opened, *lacking}) > (_MOST_OPENED_REMOTELY if is_remote else _MOST_OPENED):
+        most = _MOST_OPENED_REMOTELY if is_remote else _MOST_OPENED
+        if len({*self._opened, before, after}) > most:
             return None
-        from rocprof_pipeline.analysis.causes import ranked
-
-        old, new = old or self._facts(before).get(key), new or self._facts(after).get(key)
-        return [row[-1] for row in ranked(old or {}, new or {})[:_MOST_CAUSES]]
+        return _causes(self._facts(before).get(key), self._facts(after).get(key))
 
     def _facts(self, capture: Capture) -> dict[Key, Any]:
         if capture not in self._opened:
@@ -56,8 +58,8 @@ class Causes:
             self._opened[capture] = _facts(selection, self._keys)
         return self._opened[capture]
 
-    def _kept_facts(self, capture: Capture, key: Key) -> Any:
-        scan = capture.scan if isinstance(capture, StoredCapture) else None
+    def _kept_causes(self, before: Capture, after: Capture, key: Key) -> list[str] | None:
+        scan = after.scan if isinstance(after, StoredCapture) else None
         named = dict(zip(self._keys, key, strict=True))
         named.pop("architecture", None)
         used = {name for condition in self._filters for name in condition.meta.root_names()}
@@ -65,8 +67,15 @@ class Causes:
             return None
         if scan.catalog not in self._kept:
             self._kept[scan.catalog] = _read_kept(scan.catalog)
-        found = self._kept[scan.catalog].filter(capture_id=capture.read_id(), **named)["facts"]
-        return msgspec.json.decode(found[0]) if len(found) == 1 else None
+        sides = {"before": before.read_id(), "after": after.read_id()}
+        found = self._kept[scan.catalog].filter(**sides, **named)["causes"]
+        return found[0].to_list() if len(found) == 1 else None
+
+
+def _causes(old: Any, new: Any) -> list[str]:
+    from rocprof_pipeline.analysis.causes import ranked
+
+    return [row[-1] for row in ranked(old or {}, new or {})[:_MOST_CAUSES]]
 
 
 def _facts(selection: Selection, keys: Sequence[str]) -> dict[Key, Any]:
@@ -77,22 +86,25 @@ def _facts(selection: Selection, keys: Sequence[str]) -> dict[Key, Any]:
 
 
 def _read_kept(catalog: LakeCatalog) -> pl.DataFrame:
-    return read_derived(catalog.lake.folder, f"{CATALOG}/facts.parquet", _KEPT).rows
+    return read_derived(catalog.lake.folder, f"{CATALOG}/causes.parquet", _KEPT).rows
 
 
-def keep_facts(catalog: LakeCatalog, capture_ids: Iterable[str]) -> None:
-    """Those that are kept already stay while their captures do, even without the samples."""
+def keep_causes(catalog: LakeCatalog, pairs: Iterable[tuple[str, str]]) -> None:
+    """Of every kernel between each pair of runs. Those that are kept already stay while their
+    captures do, even without the samples."""
     earlier = _read_kept(catalog)
-    kept = earlier.filter(pl.col("capture_id").is_in(catalog.live["capture_id"].implode()))
-    known, rows = set(kept["capture_id"]), []
-    lacking = [its for its in dict.fromkeys(capture_ids) if its not in known]
-    for manifest in filter(None, map(catalog.find, lacking[:_MOST_KEPT_AT_ONCE])):
-        run = Selection([StoredCapture.of(catalog.lake, manifest)], Options(Journal(silent=True)))
-        try:
-            found = _facts(run, _OF_KERNELS)
-        except SourceError:  # A query that needs it will name it.
-            continue
-        encoded = (msgspec.json.encode(its, enc_hook=float).decode() for its in found.values())
-        rows += [(manifest.capture_id, *key, its) for key, its in zip(found, encoded, strict=True)]
+    is_live = pl.col("before", "after").is_in(catalog.live["capture_id"].implode())
+    kept = earlier.filter(pl.all_horizontal(is_live))
+    known, rows = set(kept["before", "after"].rows()), []
+
+    @lru_cache(maxsize=2)
+    def facts_of(capture_id: str) -> dict[Key, Any]:
+        capture = StoredCapture.of(catalog.lake, catalog.lake.manifest(capture_id))
+        return _facts(Selection([capture], Options(Journal(silent=True))), _OF_KERNELS)
+
+    for pair in [its for its in dict.fromkeys(pairs) if its not in known][:_MOST_KEPT_AT_ONCE]:
+        with suppress(SourceError):  # A query that needs the run will name it.
+            new, old = map(facts_of, reversed(pair))
+            rows += [(*pair, *key, _causes(old.get(key), its)) for key, its in new.items()]
     if rows or kept.height < earlier.height:
-        save_derived(catalog, "facts", pl.concat([kept, pl.DataFrame(rows, _KEPT, orient="row")]))
+        save_derived(catalog, "causes", pl.concat([kept, pl.DataFrame(rows, _KEPT, orient="row")]))

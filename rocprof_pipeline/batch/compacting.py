@@ -9,7 +9,7 @@ from functools import partial
 import polars as pl
 
 from rocprof_pipeline.analysis.history import runs_at_changes
-from rocprof_pipeline.analysis.history_causes import keep_facts
+from rocprof_pipeline.analysis.history_causes import keep_causes
 from rocprof_pipeline.batch.executors import Progress
 from rocprof_pipeline.profile.storing import Result, results_frame, settled, summarised
 from rocprof_pipeline.query.journal import Journal
@@ -143,5 +143,5 @@ def tidy(lake: Lake, *, follow_notes: bool = False) -> dict[str, Result]:
     ready = (its for its in catalog.manifests() if "summaries" in its.rows)
     captures = [StoredCapture(lake, manifest.capture_id, scan) for manifest in ready]
     with suppress(Superseded):
-        keep_facts(catalog, runs_at_changes(Selection(captures, Options(Journal(silent=True)))))
+        keep_causes(catalog, runs_at_changes(Selection(captures, Options(Journal(silent=True)))))
     return results

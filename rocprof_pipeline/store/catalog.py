@@ -2,7 +2,8 @@
 
 The manifests are the truth. Whoever reads the catalog finds out which have changed since it was
 saved, and reads those. A listing of the manifests tells that. Once a lake on an object store has
-been compacted, the notes in `_changes` tell it, and nothing is listed that grows with the lake.
+been compacted or is large, the notes in `_changes` tell it, and nothing is listed that grows with
+the lake.
 """
 
 from collections import defaultdict
@@ -28,6 +29,8 @@ from rocprof_pipeline.tables.frames import frame_schema
 CATALOG = "_catalog"
 # Of `captures`, what a history shows and is filtered by.
 DESCRIBED = ("run_time", "run_time_source", "date", "tags", "architectures", "simulated", "partial")
+# One request lists this many manifests.
+MOST_LISTED = 1000
 _MANIFESTS = f"{CATALOG}/manifests.parquet"
 _CONTENT = "manifest"
 _LONG = {"name", "short_name"}  # A kernel's name can be kilobytes, and comes in every run.
@@ -215,7 +218,9 @@ class LakeCatalog:
     def keep_up(self) -> None:
         """Save it once that spares readers more than it costs."""
         if self.behind >= self.lake.folder.most_uncatalogued:
-            self.save()
+            # A release of version 1 leaves no notes, and may write until a manifest is of a later.
+            is_later = any(its.format_version > 1 for its in self._parsed.values())
+            self.save(follow_notes=is_later and self.rows.height >= MOST_LISTED)
 
     def save(self, *, follow_notes: bool = False) -> bool:
         """False if another has been saved since this was read."""

@@ -12,7 +12,7 @@ from deltalake import DeltaTable
 
 import rocprof_pipeline as rp
 from rocprof_pipeline.batch import published_tables
-from rocprof_pipeline.store import folders
+from rocprof_pipeline.store import catalog, folders
 from rocprof_pipeline.store.lake import Lake
 from tests.store.lakes import day, write_night, write_run
 from tests.store.proxy import WRITES, at_each_request
@@ -185,6 +185,17 @@ def test_requests_do_not_grow_with_the_lake(proxy, direct, tmp_path):
         assert not any("_manifests" in it for it in listings)
     assert counts[:2] == counts[2:] and counts[0] <= 10 and counts[1] <= 25
     assert rp.scan(url).captures.collect().height == 25
+
+
+def test_a_large_lake_is_not_listed_though_it_was_never_compacted(proxy, tmp_path, monkeypatch):
+    monkeypatch.setattr(catalog, "MOST_LISTED", 8)
+    url, counts = f"s3://bucket/{uuid.uuid4().hex}", []
+    for night in range(18):
+        proxy.follow(lambda request: None)
+        write_night(url, tmp_path, night, {"gemm": 1000})
+        counts.append(len(proxy.requests))
+        assert night < 9 or not any("list-type" in it and "_manif" in it for it in proxy.requests)
+    assert max(counts) <= 40 and rp.scan(url).captures.collect().height == 18
 
 
 def test_abandoned_uploads_are_cleared_and_fresh_ones_left(s3, new_lake, monkeypatch):
