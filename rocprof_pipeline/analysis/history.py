@@ -39,6 +39,7 @@ class History:
     selection: Selection
     keys: list[str]
     formulas: dict[str, str]
+    judging: bool = False
 
     @classmethod
     def of(
@@ -81,7 +82,7 @@ class History:
         return rows.hstack(runs[described][rows[RUN]]) if described else rows
 
     def read(self, formulas: dict[str, str]) -> tuple[pl.DataFrame, pl.DataFrame]:
-        runs, rows = RunRows(self.selection, self.keys, formulas).read()
+        runs, rows = RunRows(self.selection, self.keys, formulas, self.judging).read()
         return runs, rows.with_columns(self._series(runs, rows))
 
     def _change_columns(

@@ -20,16 +20,26 @@ from rocprof_pipeline.store.summaries import read_summaries
 from rocprof_pipeline.tables.errors import SourceError
 from rocprof_pipeline.tables.frames import frame_schema
 
-RUN = "run number"
+RUN, ON_TRIAL = "run number", "on trial"
 _PLACE, _SCAN, _DIGEST = "place among captures", "scan number", "digest of manifest"
 _OF_KERNELS = {"kernel_name", "short_name"}
 
 
 class RunRows:
-    """`keys` and the filters each fall into those of whole runs, and those of groups within one."""
+    """`keys` and the filters each fall into those of whole runs, and those of groups within one.
 
-    def __init__(self, selection: Selection, keys: Sequence[str], formulas: dict[str, str]) -> None:
-        self._selection, self._formulas = selection, formulas
+    With `judging`, captures beside a lake are `ON_TRIAL`, as the next of the runs that are chosen.
+    """
+
+    def __init__(
+        self,
+        selection: Selection,
+        keys: Sequence[str],
+        formulas: dict[str, str],
+        judging: bool = False,
+    ) -> None:
+        self._selection, self._formulas, self._judging = selection, formulas, judging
+        self._tags = [key for key in keys if key in selection.options.tags]
         whole = selection.options.capture_columns
         self._keys = [key for key in keys if key not in whole]
         self._of_runs = about(selection.filters, whole)
@@ -86,8 +96,15 @@ class RunRows:
             pl.col("tags", "architectures").fill_null([])
         )
         runs = _with_tags(runs, self._selection.options.tags)
-        runs = runs.filter(self._of_runs) if self._of_runs else runs
-        return runs.sort("run_time", "capture_id").with_row_index(RUN)
+        is_new = runs[_SCAN].is_null() & (self._judging and bool(self._scans))
+        runs = runs.hstack([is_new.alias(ON_TRIAL)])
+        if self._of_runs:
+            runs = runs.filter(pl.all_horizontal(self._of_runs) | pl.col(ON_TRIAL))
+        for tag in self._tags if is_new.any() else ():
+            if len(shared := runs[tag].drop_nulls().unique()) == 1:
+                own = pl.when(ON_TRIAL).then(pl.lit(shared[0])).otherwise(tag)
+                runs = runs.with_columns(own.alias(tag))
+        return runs.sort(ON_TRIAL, "run_time", "capture_id").with_row_index(RUN)
 
     def _stored(
         self, runs: pl.DataFrame, table: str

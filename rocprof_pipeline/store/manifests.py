@@ -144,6 +144,8 @@ class Manifest(msgspec.Struct, frozen=True):
     generation: _Count = 0
     samples_dropped: bool = False
     packed: Packed | None = None
+    # A hash of its `agents`. The user may describe the GPU, so they do not follow from the ID.
+    agents: str = ""
 
     @property
     def pack(self) -> str | None:

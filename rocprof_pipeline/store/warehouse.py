@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import product
 from pathlib import Path
 
 import polars as pl
@@ -16,7 +15,7 @@ from rocprof_pipeline.store.lake import Lake, Location
 from rocprof_pipeline.store.manifests import Manifest
 from rocprof_pipeline.store.parquet import captures_frame, open_writer, regrouped
 from rocprof_pipeline.store.parts import Parts
-from rocprof_pipeline.store.schemas import STORED
+from rocprof_pipeline.store.schemas import STORED, parts_of
 from rocprof_pipeline.tables.declarations import MOMENT
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError
 
@@ -53,8 +52,8 @@ def export(lake: Location, destination: Location, *, force: bool = False) -> str
         with target.drafts("export") as drafts:
             target.remove(_STAGED)
             names = []
-            for table, (partition, manifests) in product(STORED, partitions.items()):
-                frames = _frames(source, table, manifests)
+            for table, partition in _pieces(partitions):
+                frames = _frames(source, table, partitions[partition])
                 for part, draft in enumerate(_files(drafts / table, table, frames)):
                     names.append(f"{table}/{partition}/part-{part:05}.parquet")
                     target.publish(draft, stage + names[-1])
@@ -77,6 +76,17 @@ def _partition(manifest: Manifest) -> str:
         text if re.fullmatch(pattern, text) else "unknown" for pattern, text in stated.items()
     ]
     return "/".join(f"{key}={value}" for key, value in zip(_PARTITIONS, values, strict=True))
+
+
+def _pieces(partitions: dict[str, list[Manifest]]) -> Iterator[tuple[str, str]]:
+    """Each table's partitions with rows. One without any has one too, so that it can be queried."""
+    filled = {
+        partition: {"captures", *(part.table for its in manifests for part in parts_of(its))}
+        for partition, manifests in partitions.items()
+    }
+    for table in STORED:
+        own = [partition for partition, tables in filled.items() if table in tables]
+        yield from ((table, partition) for partition in own or list(filled)[:1])
 
 
 def _holds_an_export(target: Folder, force: bool) -> bool:
@@ -107,7 +117,7 @@ def _frames(lake: Lake, table: str, manifests: list[Manifest]) -> Iterator[pl.Da
 
 
 def _files(draft: Path, table: str, frames: Iterator[pl.DataFrame]) -> Iterator[Path]:
-    """Fill `draft` again and again. Even no rows give a file, so every table can be queried."""
+    """Fill `draft` again and again. Even no rows give a file."""
     groups = regrouped(frames, GROUP_BYTES)
     group = next(groups, None)
     while True:

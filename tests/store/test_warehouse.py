@@ -25,7 +25,7 @@ def test_every_row_is_exported_once_in_a_file_a_partition(lake, tmp_path):
         stored = pl.concat([pl.DataFrame(schema=pl.Schema(schema)), *map(pl.read_parquet, files)])
         exported = pl.read_parquet(tmp_path / table / "*/*/*.parquet", hive_partitioning=False)
         assert in_order(exported).equals(in_order(stored))
-        assert len(list((tmp_path / table).rglob("*.parquet"))) == 2
+        assert len(list((tmp_path / table).rglob("*.parquet"))) == (2 if stored.height else 1)
         definition = definitions.partition(f"TABLE `{table}` (")[2].partition(";")[0]
         assert all(f"`{name}` " in definition for name in schema.names)
     query = "SELECT capture_architecture, count(*) FROM read_parquet(?) GROUP BY 1 ORDER BY 1"

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -46,17 +47,18 @@ def run(
     import polars as pl
 
     from rocprof_pipeline.analysis.history import History, latest
-    from rocprof_pipeline.analysis.history_rows import RUN
+    from rocprof_pipeline.analysis.history_rows import ON_TRIAL, RUN
 
     if chart and claim(chart, force).suffix not in (".html", ".svg", ".png"):
         raise typer.BadParameter("its name ends in .html, .svg or .png", param_hint="--chart")
     with progress("Reading"):
         selection = options.open_selection(sources, definitions, None, strict, where)
         asked = History.of(selection, (), options.formulas_in(metrics), by or "kernel_name")
-        rows = asked.frame([*asked.schema, "simulated"])
+        asked = replace(asked, judging=threshold is not None)
+        rows = asked.frame([*asked.schema, "simulated", ON_TRIAL])
     if rows["simulated"].any():
         say("note: this has simulated data, which says nothing about real hardware")
-    if by_files := rows.filter(run_time_source="file")[RUN].n_unique():
+    if by_files := rows.filter(~pl.col(ON_TRIAL), run_time_source="file")[RUN].n_unique():
         say(f"note: {by_files:,} runs are placed by their files' times; convert --time sets one")
     is_whole = every_run or format != options.Format.table
     judged = None if is_whole and threshold is None else latest(rows)
@@ -69,8 +71,8 @@ def run(
 
         history_chart(asked, rows).save(chart, inline=chart.suffix == ".html")
     if threshold is not None and judged is not None:
-        newest = judged.filter(pl.col(RUN) == rows[RUN].max()).drop_nulls("change_percent")
-        _judge(asked, newest, threshold)
+        newest = judged.filter(pl.col(ON_TRIAL) | (pl.col(RUN) == rows[RUN].max()))
+        _judge(asked, newest.drop_nulls("change_percent"), threshold)
 
 
 def _conclusions(asked: "History", rows: "pl.DataFrame", judged: "pl.DataFrame") -> None:
@@ -107,7 +109,9 @@ def _judge(asked: "History", newest: "pl.DataFrame", threshold: float) -> None:
     from rocprof_pipeline.report.labels import cut
 
     if newest.is_empty():
-        say(f"note: the newest run is not judged, since that takes {LASTING} earlier runs")
+        alike = "".join(f" and {key}" for key in asked.keys)
+        cause = f"that takes {LASTING} earlier runs of the same architecture{alike}"
+        say(f"note: the newest run is not judged, since {cause}")
     percent = pl.col("change_percent")
     slower = newest.filter(percent > pl.max_horizontal("noise_percent", threshold))
     keys = (pl.col(key).cast(pl.String) for key in asked.keys if key != "tags")
