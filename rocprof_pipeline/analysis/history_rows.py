@@ -102,8 +102,7 @@ class RunRows:
             runs = runs.filter(pl.all_horizontal(self._of_runs) | pl.col(ON_TRIAL))
         for tag in self._tags if is_new.any() else ():
             if len(shared := runs[tag].drop_nulls().unique()) == 1:
-                own = pl.when(ON_TRIAL).then(pl.lit(shared[0])).otherwise(tag)
-                runs = runs.with_columns(own.alias(tag))
+                runs = runs.with_columns(runs[tag].set(runs[ON_TRIAL], shared[0]))
         return runs.sort(ON_TRIAL, "run_time", "capture_id").with_row_index(RUN)
 
     def _stored(

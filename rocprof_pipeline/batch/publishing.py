@@ -104,8 +104,9 @@ def _bring_in_step(
 ) -> set[str]:
     """Gives the captures whose rows have changed."""
     declared, known = PUBLISHED_TABLES[table.name], table.revisions or {}
-    bases = ((its, declared.basis(manifest)) for its, manifest in manifests.items())
-    wanted = {its: digest(basis, declared.schema.names()) for its, basis in bases if basis}
+    bases = ((manifest, declared.basis(manifest)) for manifest in manifests.values())
+    columns = declared.schema.names()
+    wanted = {its.capture_id: digest(basis, its.agents, columns) for its, basis in bases if basis}
     new = [manifests[its] for its in wanted if wanted[its] != known.get(its) and its not in errors]
     is_known = table.revisions is not None and (table.exists or table.name not in ALWAYS)
     if is_known and not new and known.keys() <= {*wanted, *errors}:

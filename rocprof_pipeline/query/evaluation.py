@@ -153,6 +153,8 @@ def require(formula: Formula, scopes: Sequence[Scope]) -> None:
         lacking = f"{', '.join(missing)}{needs} {'was' if len(missing) == 1 else 'were'} not"
         losses = [each for each in scope.capture.diagnostics() if each.severity == "data_loss"]
         advice = _how_to_collect(catalog, formula, missing)
+        if any(its.code == "samples_dropped" for s in scopes for its in s.capture.diagnostics()):
+            advice = f"Or their samples were dropped: history has what was stored. {advice}"
         if stored := ", ".join(sorted(value.basis.redefined)):
             advice = f"The stored {stored} is of another formula than yours, and is not used."
         raise ProfilerError(

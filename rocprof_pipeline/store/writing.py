@@ -11,9 +11,11 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
+import msgspec
 import polars as pl
 from msgspec import UNSET
 from msgspec.structs import replace
+from xxhash import xxh3_64_hexdigest
 
 from rocprof_pipeline.assembly.capture import Capture
 from rocprof_pipeline.assembly.from_files import FileCapture
@@ -127,7 +129,9 @@ def write_capture(
             generation = max(generation, lake.first_generation(capture_id))
             # Nothing is published until the whole source has been read.
             new, small = _draft(capture, generation, drafts)
-            new = derive(StoredCapture.of(lake, replace(new, run=run), drafts, small), drafts)
+            drafted = StoredCapture.of(lake, replace(new, run=run), drafts, small)
+            agents = xxh3_64_hexdigest(msgspec.json.encode(drafted.read("agents").rows()))
+            new = replace(derive(drafted, drafts), agents=agents)
             parts = (part for part in parts_of(new) if part.table != "captures")
             drafts.publish_to(lake.folder, [own_file(new, part) for part in parts])
         manifest = lake.commit(capture_id, updated, drafts, None if found else new, bool(new))

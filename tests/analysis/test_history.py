@@ -1,4 +1,5 @@
 import io
+import os
 import shutil
 from datetime import UTC, datetime, timedelta, timezone
 
@@ -169,6 +170,16 @@ def test_ci_judges_a_new_run_against_the_recent_level(nights, tmp_path, capsys, 
     write_night(tmp_path / "new", tmp_path, 16, {"gemm": 1e5 * factor, "copy": 2e4})
     found, _, errors = run(capsys, "history", nights, tmp_path / "new", "--threshold", "5")
     assert found == code and ("gemm: +8" in errors) == bool(code)
+
+
+@pytest.mark.parametrize("by", [[], ["--by", "model", "--by", "kernel_name"]])
+def test_a_run_beside_the_lake_is_judged_whatever_its_tags_and_time(nights, tmp_path, capsys, by):
+    write_night(tmp_path / "unused", tmp_path, 16, {"gemm": 1.15e5, "copy": 2e4})
+    (trace,) = tmp_path.glob("night16/*")
+    os.utime(trace, (0, 0))
+    arguments = nights, trace, "--where", "model = 'llama'", *by, "--threshold", "5"
+    code, _, errors = run(capsys, "history", *arguments)
+    assert code == 3 and "gemm: +8" in errors
 
 
 def test_simulated_histories_have_their_changes_found_and_few_false_alarms():

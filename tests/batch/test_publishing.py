@@ -1,6 +1,8 @@
 """On the published tables, a plain read and a plain sum are right."""
 
 import shutil
+import subprocess
+import sys
 
 import duckdb
 import polars as pl
@@ -14,6 +16,23 @@ from tests.cli.running import run
 from tests.store.lakes import contents, in_order, write_night, write_run
 
 pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
+
+# Sail has Spark's API, and a reader of Delta that needs no jars.
+IN_SAIL = """
+import sys, pathlib, polars as pl
+from pysail.spark import SparkConnectServer
+from pyspark.sql import SparkSession
+
+server, tables = SparkConnectServer("127.0.0.1"), pathlib.Path(sys.argv[1])
+server.start()
+spark = SparkSession.builder.remote(f"sc://127.0.0.1:{server.listening_address[1]}").getOrCreate()
+frames = {its.name: spark.read.format("delta").load(str(its)) for its in tables.glob("[a-z]*")}
+for name, frame in frames.items():
+    pl.DataFrame(frame.toArrow()).write_ipc(tables.parent / name)
+print(frames["launches"].agg({"duration_ns": "sum"}).first()[0])
+spark.stop()
+server.stop()
+"""
 
 
 def read(tables, name):
@@ -74,6 +93,28 @@ def test_each_change_of_the_lake_is_followed_and_nothing_else_is_written(lake, t
         state.unlink()
     rp.publish(lake, tables)
     assert_in_step(lake, tables)
+
+
+def test_a_capture_that_is_stored_again_for_another_gpu_is_published_again(lake, tmp_path):
+    source, tables = write_run(tmp_path / "run"), tmp_path / "tables"
+    for units in (228, 304):
+        written = rp.scan(source, agent={"name": "gfx942", "cu_count": units}).write(lake)
+        assert rp.publish(lake, tables)["status"].to_list() == ["published"]
+        assert read(tables, "agents")["cu_count"].to_list() == [units]
+        rp.remove(lake, written["capture_id"])
+
+
+def test_a_spark_client_reads_every_table(shared, lake, tmp_path):
+    sources = rp.scan([shared / f"amd-written/gfx942-{its}" for its in ("two-passes", "traces")])
+    for formula in ("GRBM_COUNT", "GPU_UTIL"):
+        sources.write(lake, tags={"a": 1}, metrics={"busy": formula})
+        rp.publish(lake, tables := tmp_path / "tables")
+    (program := tmp_path / "in_sail.py").write_text(IN_SAIL)  # PySpark takes `-c` for a doctest.
+    total = subprocess.check_output([sys.executable, program, tables], timeout=300)
+    assert int(total) == sources.kernel_stats().collect()["total_ns"].sum()
+    for table in tables.glob("[a-z]*"):
+        found, expected = pl.read_ipc(tmp_path / table.name), read(tables, table.name)
+        assert_frame_equal(in_order(found), in_order(expected))
 
 
 def test_small_files_are_merged(lake, tmp_path, monkeypatch):

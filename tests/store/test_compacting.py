@@ -185,6 +185,12 @@ def test_dropping_samples_keeps_times_summaries_and_metrics(original, lake, tmp_
     assert rp.check(lake).is_empty()
 
 
+def test_a_metric_of_dropped_samples_is_refused_with_the_cause(lake):
+    rp.remove(lake, before=day(9), samples_only=True)
+    with pytest.raises(rp.ProfilerError, match="samples were dropped"):
+        rp.scan(lake).metrics("GPU_UTIL").collect()
+
+
 def test_a_scan_from_before_a_removal_still_has_the_others(lake):
     scanned = rp.scan(lake)
     rp.remove(lake, tags={"seed": 1})
