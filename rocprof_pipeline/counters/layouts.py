@@ -102,6 +102,10 @@ class Block:
         """
         return None
 
+    def narrowed(self, counters: Collection[str]) -> "Block":
+        """With at least those of `counters` that it has, and without what else needs decoding."""
+        return self
+
     def counter(self, name: str) -> NDArray[np.float64]:
         slots = self.layout.slots[name]
         return self.data[:, slots if self.order is None else self.order[slots]]

@@ -40,6 +40,17 @@ def nodes_of(trees: Sequence[Node]) -> list[Node]:
     return list(walk(trees, stop=_is_whole_counter))
 
 
+def around_instances(trees: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+    """Of trees that have one value a dispatch: the nodes that make one of instances, and as
+    `nodes_of`, all but what lies below those."""
+
+    def is_last(node: Node) -> bool:
+        return _is_whole_counter(node) or node.kind in ("reduce", "select")
+
+    nodes = list(walk(trees, stop=is_last))
+    return [node for node in nodes if is_last(node) and not _is_whole_counter(node)], nodes
+
+
 def has_instances(nodes: Sequence[Node]) -> bool:
     return any(node.dimensions or node.kind == "select" for node in nodes)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -19,6 +20,8 @@ from rocprof_pipeline.metrics.tree import Node
 # The registers of a tile stay in a core's L2 cache.
 _TILE_VALUES = 1 << 15
 _TILE_ROWS = 128
+# With more of a block's values to decode, reading its stored sums as well does not pay.
+_MOST_DECODED = 0.9
 _NO_CHECKSUMS = Checksums(np.empty(0, np.uint64), np.empty(0, np.uint64))
 
 
@@ -61,13 +64,35 @@ class Plan:
         columns = columns or {}
         large = is_large(max(job_rows, len(block.dispatches)) * max(block.layout.width, self.width))
         if large and self._has_instances:
-            return self._interpreted(block, columns)
+            return self._partly_stored(block, columns) or self._interpreted(block, columns)
         stored = arrays.stored_counters(self._nodes, block)
         if large and any(value is None for value in stored.values()):
             return self._interpreted(block, columns)
         return Results(
             *arrays.evaluate(self._nodes, self.trees, block, stored, columns, self.over_zero)
         )
+
+    def _partly_stored(self, block: Block, columns: Mapping[str, NDArray[Any]]) -> Results | None:
+        """From a lake, only the counters whose instances matter are decoded. None if all do."""
+        if not self._split:
+            return None
+        inner, counters, nodes = self._split
+        if (few := block.narrowed(counters)).layout.width > _MOST_DECODED * block.layout.width:
+            return None
+        found = inner._interpreted(few, columns)
+        stored = arrays.stored_counters([its for its in nodes if its not in found.values], block)
+        stored |= {node: values[0] for node, values in found.values.items()}
+        values, zeros = arrays.evaluate(nodes, self.trees, block, stored, columns, self.over_zero)
+        return Results(values, found.zero_divisions | zeros)
+
+    @cached_property
+    def _split(self) -> tuple["Plan", set[str], list[Node]] | None:
+        """The plan of what needs instances, its counters, and the nodes above it."""
+        if any(root.dimensions for root in self.trees):
+            return None
+        inner, nodes = arrays.around_instances(self.trees)
+        counters = {node.detail for node in tree.walk(inner) if node.kind == "samples"}
+        return Plan(inner, self.over_zero), counters, nodes
 
     def _interpreted(self, block: Block, columns: Mapping[str, NDArray[Any]]) -> Results:
         from rocprof_pipeline.kernels.steps import run_steps

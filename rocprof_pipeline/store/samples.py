@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -304,6 +304,7 @@ class _ChunkReader:
     opened: Callable[[str], pa.NativeFile]
     chunk: Chunk
     groups: Groups
+    _reductions: dict[str, dict[str, NDArray[Any]]] = field(default_factory=dict, init=False)
 
     def only(self, counters: Collection[str] | None) -> "_ChunkReader":
         groups = {
@@ -324,17 +325,16 @@ class _ChunkReader:
             return keys.reshape(len(spans), self.chunk.dispatches)[0].astype(np.int64)
         return None
 
-    @cached_property
-    def reductions(self) -> dict[str, dict[str, NDArray[Any]]]:
-        """By reduction and counter, a value a dispatch."""
-        shape = len(self.layout.spans), self.chunk.dispatches
-        with self.samples.bearing():
-            columns = self._read(list(self.groups), REDUCTIONS)
-            matrices = (np.from_dlpack(c.combine_chunks()).reshape(shape) for c in columns)
-            named = (dict(zip(self.layout.slots, rows, strict=True)) for rows in matrices)
-            return dict(zip(REDUCTIONS, named, strict=True))
-        blank = dict.fromkeys(self.layout.slots, np.full(self.chunk.dispatches, np.nan))
-        return dict.fromkeys(REDUCTIONS, blank)
+    def reductions(self, how: str) -> dict[str, NDArray[Any]]:
+        """One of `REDUCTIONS`: for each counter, a value a dispatch."""
+        if how not in self._reductions:
+            shape = len(self.layout.spans), self.chunk.dispatches
+            rows: NDArray[Any] = np.broadcast_to(np.nan, shape)
+            with self.samples.bearing():
+                (column,) = self._read(list(self.groups), [how])
+                rows = np.from_dlpack(column.combine_chunks()).reshape(shape)
+            self._reductions[how] = dict(zip(self.layout.slots, rows, strict=True))
+        return self._reductions[how]
 
     @cached_property
     def values(self) -> Reals:
@@ -439,11 +439,16 @@ class StoredBlock(Block):
     def only(self, counters: Collection[str]) -> Block:
         return Block(self.layout, self.agent_id, self.dispatches, self.data).only(counters)
 
+    def narrowed(self, counters: Collection[str]) -> Block:
+        if "values" in vars(self._reader) or not (reader := self._reader.only(counters)).groups:
+            return self
+        return StoredBlock(reader, self.dispatches, self._rows)
+
     def reduced(self, counter: str, how: str) -> Reals:
-        return self._reader.reductions[how][counter][self._rows]
+        return self._reader.reductions(how)[counter][self._rows]
 
     def nonzero(self, counters: Collection[str], rows: int) -> set[str]:
-        greatest, first = self._reader.reductions["max"], self._rows[:rows]
+        greatest, first = self._reader.reductions("max"), self._rows[:rows]
         found = {name for name in counters if (greatest[name][first] > 0).any()}
         # A blank instance hides the others' maximum.
         slots = self.layout.slots

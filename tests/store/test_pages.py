@@ -71,11 +71,14 @@ def test_a_lake_is_read_from_its_pages(tmp_path, monkeypatch, request, remote):
         request.getfixturevalue("s3")
     lake = "s3://bucket/pages" if remote else tmp_path
     monkeypatch.setattr("rocprof_pipeline.store.samples.CHUNK_VALUES", 100_000)
+    monkeypatch.setattr("rocprof_pipeline.store.samples.GROUP_VALUES", 2000)
     rp.simulate(dispatches=300).write(lake)
 
     def answers():
         profile, squares = rp.scan(lake), "reduce(TCC_HIT*SQ_WAVES_sum,max)"
-        frames = profile.metrics(x=squares), profile.metrics(x=squares, by="kernel_name")
+        asked = {"x": squares, "y": "VALUBusy/reduce(TCC_HIT/(TCC_MISS-TCC_MISS+1),avr)"}
+        asked["z"] = "reduce(select(TCC_MISS,[DIMENSION_XCC=[1]]),sum)+FETCH_SIZE/duration_ns"
+        frames = profile.metrics(**asked), profile.metrics(**asked, by="kernel_name")
         return [frame.collect() for frame in (*frames, profile.samples)]
 
     expected, found, read = answers(), [], Lists.read
