@@ -167,7 +167,7 @@ class Reading:
         elif item.table in self.described:
             # A copy: a few names would keep the text of their whole batch in memory.
             copied = [
-                pl.Series(its.name, its.to_arrow()) if its.dtype == pl.String else its
+                pl.Series(its.name, its.to_list(), pl.String) if its.dtype == pl.String else its
                 for its in item.frame.get_columns()
             ]
             self.described[item.table].append(pl.DataFrame(copied))

@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import polars as pl
@@ -58,6 +58,7 @@ RENUMBERED_FROM = 10**10
 _TIMES = ("start_ns", "end_ns")
 
 
+@lru_cache(1 << 13)
 def _letters(name: str) -> str:
     """What `BeginNs` and `Begin Ns` share, or `gpu-id` and `GPU_ID`."""
     return key(name).replace("_", "").replace("-", "")

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache
 from itertools import accumulate
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import msgspec
@@ -176,6 +177,12 @@ def as_frame(stored: pa.Table, table: str, columns: Sequence[str] | None = None)
 def as_series(column: pa.ChunkedArray) -> pl.Series:
     """Rows share the text of a dictionary, or long kernel names would be copied for each launch."""
     if not pa.types.is_dictionary(column.type):
-        return pl.Series(column)
+        return _series(column)
     coded = column.combine_chunks()
-    return pl.Series(coded.dictionary).gather(pl.Series(coded.indices))
+    words, indices = (pa.chunked_array([its]) for its in (coded.dictionary, coded.indices))
+    return _series(words).gather(_series(indices))
+
+
+def _series(column: pa.ChunkedArray) -> pl.Series:
+    """Through Arrow's C interface. If polars sees whose it is, it spends 50 ms on an import."""
+    return pl.Series(SimpleNamespace(__arrow_c_stream__=column.__arrow_c_stream__)).rechunk()

@@ -240,8 +240,8 @@ class Terms:
         return Term(leaf, False, operand.stage + 1)
 
     def _named(self, leaf: Input | Aggregate) -> Node:
-        if leaf not in self._leaves:
-            self._leaves[leaf] = tree.column(f"#{len(self._leaves)}")
+        if leaf not in self._leaves:  # It is unlike any other, so it need not be interned.
+            self._leaves[leaf] = Node("column", f"#{len(self._leaves)}", (), (), 1)
         return self._leaves[leaf]
 
 
