@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.ctypeslib import as_ctypes_type
 from xxhash import xxh3_128
 
 # The statuses of a function that returned a value, and None.
@@ -25,9 +26,8 @@ _loading = threading.Lock()
 
 
 class _Compiled(NamedTuple):
-    """An object file, its function, and the types of what that returns."""
+    """The types that a kernel returns, and its object file."""
 
-    symbol: str
     results: list[str]
     code: bytes
 
@@ -39,11 +39,13 @@ class Kernel:
 
     def __call__(self, *arguments: Any) -> Any:
         kinds = tuple(map(_kind, arguments))
-        if kinds not in self._loaded:
+        if (entry := self._loaded.get(kinds)) is None:
             with _loading:
-                if kinds not in self._loaded:
-                    self._loaded[kinds] = _Entry(self._compiled(kinds, arguments), arguments)
-        return self._loaded[kinds](arguments)
+                if (entry := self._loaded.get(kinds)) is None:
+                    entry = self._loaded[kinds] = _Entry(
+                        self._compiled(kinds, arguments), arguments
+                    )
+        return entry(self.function.__name__, arguments)
 
     @cached_property
     def _dispatcher(self) -> Any:
@@ -63,9 +65,7 @@ class Kernel:
         if not (found := next(filter(None, map(_read, paths)), None)):
             from rocprof_pipeline.kernels.compiler import object_file
 
-            parameters = len(_flattened(arguments))
-            found = _Compiled(*object_file(self._dispatcher, arguments, parameters, _host()))
-            _keep(found, paths)
+            _keep(found := _Compiled(*object_file(self._dispatcher, arguments, _host())), paths)
         return found
 
 
@@ -78,40 +78,29 @@ def _kind(argument: Any) -> Any:
     return argument.dtype, argument.ndim, layout, flags.writeable, flags.aligned
 
 
-def _flattened(arguments: Sequence[Any]) -> list[Any]:
-    """As numba passes them. An array is two owners, which we leave out, and where its items are."""
-    flat: list[Any] = []
-    for each in arguments:
-        if isinstance(each, np.ndarray):
-            flat += 0, 0, each.size, each.itemsize, each.ctypes.data, *each.shape, *each.strides
-        else:
-            flat.append(each)
-    return flat
-
-
 class _Entry:
     """A function in this process's memory. ctypes lets go of the GIL while it runs."""
 
     def __init__(self, compiled: _Compiled, arguments: Sequence[Any]) -> None:
         import llvmlite.binding as llvm
 
-        self._symbol = compiled.symbol
         self._engine = llvm.create_mcjit_compiler(
             llvm.parse_assembly("", llvm.create_context()), _host()
         )
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(compiled.code))
         self._engine.finalize_object()
         kinds = [
-            np.ctypeslib.as_ctypes_type(np.dtype(type(each))) for each in _flattened(arguments)
+            ctypes.py_object if isinstance(its, np.ndarray) else as_ctypes_type(np.dtype(type(its)))
+            for its in arguments
         ]
         prototype = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, *kinds)
-        self._function = prototype(self._engine.get_function_address(compiled.symbol))
+        self._function = prototype(self._engine.get_function_address("entry"))
         self._results = np.dtype([("", kind) for kind in compiled.results], align=True)
 
-    def __call__(self, arguments: Sequence[Any]) -> Any:
+    def __call__(self, name: str, arguments: Sequence[Any]) -> Any:
         room, error = ctypes.create_string_buffer(self._results.itemsize + 8), ctypes.c_void_p()
-        if self._function(room, ctypes.byref(error), *_flattened(arguments)) not in _RETURNED:
-            raise RuntimeError(f"the kernel {self._symbol} raised an exception")
+        if self._function(room, ctypes.byref(error), *arguments) not in _RETURNED:
+            raise RuntimeError(f"the kernel {name} raised an exception")
         if not self._results.itemsize:
             return None
         results = np.frombuffer(room.raw, self._results, 1).item()

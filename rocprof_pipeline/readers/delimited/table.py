@@ -33,7 +33,7 @@ from rocprof_pipeline.tables.errors import SourceError
 # Below this size, folding lines saves less than compiling the kernel costs.
 FOLDED_BYTES = 64 << 20
 # A task of folding is this many windows.
-_WINDOWS_FOLDED = 8
+_WINDOWS_FOLDED = 16
 
 Reading = tuple[pl.DataFrame, list[Diagnostic]]
 

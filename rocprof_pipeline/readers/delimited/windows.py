@@ -17,7 +17,7 @@ from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.tables.errors import SourceError
 
 WINDOW_BYTES = 4 << 20
-PIECE_BYTES = 1 << 20
+PIECE_BYTES = 2 << 20
 MAX_RECORD_BYTES = 4 << 20
 _PROBE_BYTES = 1 << 15
 _END_BYTES = 1 << 16
