@@ -121,7 +121,9 @@ class Overview:
                 "work queued before recording began, or another process's."
             )
             return
-        if sum(line.kernels.height for line in lines) > 1:
+        if all(line.has_only_collectives for line in lines):
+            yield "The capture has only collectives, so what looks idle may be work that it lacks."
+        elif sum(line.kernels.height for line in lines) > 1:
             yield self._bound(shares, split["idle"], main)
         yield from filter(None, [awaited_rank(self.capture)])
         loading = sum(line.loading_ns for line in lines) / len(lines)

@@ -295,6 +295,7 @@ def test_the_commands_know_operators(two_gpus, tmp_path, capsys):
         ("graphs/sglang-decode.json.gz", "that the trace lacks", "compiles"),
         ("graphs/vllm-piecewise.json.gz", "96% of the kernel time is replayed", "no launch"),
         ("ranks", "Rank 3 holds the job up", "% longer"),
+        ("fused", "only collectives", "host-bound"),
     ],
 )
 def test_the_answer_of_a_summary(capsys, name, said, unsaid):

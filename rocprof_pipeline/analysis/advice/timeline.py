@@ -86,6 +86,11 @@ class Timeline:
         rows = {"before": before, "after": after, "loads": loads}
         return pl.DataFrame({**rows, "start_ns": starts, "end_ns": ends, "idle_ns": idle})
 
+    @property
+    def has_only_collectives(self) -> bool:
+        """As in a trace that was cut down to them, whose gaps hide all other work."""
+        return bool(self.kernels["collective"].all()) and self.calls.is_empty()
+
     def calls_of(self, pattern: str) -> pl.DataFrame:
         functions = self.calls["function"]
         matches = cast(pl.Enum, functions.dtype).categories.str.contains(pattern)

@@ -98,7 +98,7 @@ def frequent_waits(t: Timeline) -> Found:
 )
 def host_busy(t: Timeline) -> Found:
     gaps = t.gaps.filter(_IDLE > _LONG_GAP_NS)
-    if gaps.height < 2:
+    if gaps.height < 2 or t.has_only_collectives:
         return None
     gaps = gaps.filter(2 * Cover.of(t.calls).during(gaps) < _IDLE)
     keys = t.kernels["kernel_key"]
