@@ -79,7 +79,7 @@ def _for_spreadsheets(frame: "pl.DataFrame", for_terminal: bool) -> "pl.DataFram
 def _table(frame: "pl.DataFrame") -> list[str]:
     import polars as pl
 
-    from rocprof_pipeline.report.labels import LABEL_LENGTH, labels
+    from rocprof_pipeline.analysis.labels import LABEL_LENGTH, labels
     from rocprof_pipeline.report.sections import aligned
 
     columns = []

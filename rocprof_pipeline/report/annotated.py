@@ -13,9 +13,9 @@ import polars as pl
 from rocprof_pipeline.analysis.inside import hotspots
 from rocprof_pipeline.analysis.inside.instructions import described, is_recorded, short_places
 from rocprof_pipeline.analysis.inside.traces import stats_of
+from rocprof_pipeline.analysis.labels import Labels
 from rocprof_pipeline.query.selection import Selection
 from rocprof_pipeline.readers.formats.thread_trace.trace import MAX_SOURCE_BYTES
-from rocprof_pipeline.report.labels import Labels
 from rocprof_pipeline.tables.declarations import WAVE_STATES
 from rocprof_pipeline.tables.errors import SourceError
 

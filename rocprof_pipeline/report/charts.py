@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, cast
 
 import polars as pl
 
+from rocprof_pipeline.analysis.labels import cut
 from rocprof_pipeline.analysis.wording import time_unit
-from rocprof_pipeline.report.labels import cut
 from rocprof_pipeline.tables.extras import optional
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from rocprof_pipeline.analysis.answers import declared
 from rocprof_pipeline.analysis.diff import TIME, causes_of, diff
 from rocprof_pipeline.analysis.inside import changes as inside
 from rocprof_pipeline.analysis.inside.traces import warnings_of
+from rocprof_pipeline.analysis.labels import Labels
 from rocprof_pipeline.analysis.wording import time_text
 from rocprof_pipeline.query.selection import Selection
-from rocprof_pipeline.report.labels import Labels
 from rocprof_pipeline.report.overview import PARTIAL, SIMULATED
 from rocprof_pipeline.report.sections import Section, ranking
 

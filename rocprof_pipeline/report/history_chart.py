@@ -3,9 +3,9 @@
 import polars as pl
 
 from rocprof_pipeline.analysis.history import SERIES, History
+from rocprof_pipeline.analysis.labels import cut, labels
 from rocprof_pipeline.analysis.wording import time_unit
 from rocprof_pipeline.report.charts import KERNEL_LEGEND, MOST_POINTS, WIDTH, alt, layered
-from rocprof_pipeline.report.labels import cut, labels
 from rocprof_pipeline.tables.errors import ProfilerError
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import polars as pl
 
 from rocprof_pipeline.analysis.kernels import Kernel
+from rocprof_pipeline.analysis.labels import cut
 from rocprof_pipeline.analysis.verdicts import UNITS
 from rocprof_pipeline.analysis.wording import counted, size_text, time_text
-from rocprof_pipeline.report.labels import cut
 from rocprof_pipeline.report.overview import Overview
 from rocprof_pipeline.report.sections import Findings, Section, name_html, ranking
 

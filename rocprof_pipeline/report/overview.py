@@ -12,12 +12,12 @@ from rocprof_pipeline.analysis.breakdown import breakdown
 from rocprof_pipeline.analysis.busy import awaited_rank
 from rocprof_pipeline.analysis.gaps import by_cause
 from rocprof_pipeline.analysis.kernels import Gpus, Kernel
+from rocprof_pipeline.analysis.labels import Labels
 from rocprof_pipeline.analysis.operators import showing
 from rocprof_pipeline.analysis.verdicts import UNDETERMINED
 from rocprof_pipeline.analysis.wording import counted, time_text
 from rocprof_pipeline.counters.gpus import products_of
 from rocprof_pipeline.query.selection import Selection
-from rocprof_pipeline.report.labels import Labels
 from rocprof_pipeline.report.sections import Findings, Section
 
 SIMULATED = "SIMULATED data: it says nothing about real hardware."

@@ -15,6 +15,7 @@ from rocprof_pipeline.analysis import ranges
 from rocprof_pipeline.analysis.answers import each_capture, has_times
 from rocprof_pipeline.analysis.bottlenecks import Peaks
 from rocprof_pipeline.analysis.inside.instructions import is_recorded
+from rocprof_pipeline.analysis.labels import cut
 from rocprof_pipeline.analysis.peaks import checked
 from rocprof_pipeline.analysis.verdicts import UNDETERMINED, UNEVEN
 from rocprof_pipeline.query.selection import Selection
@@ -22,7 +23,6 @@ from rocprof_pipeline.readers.scratch import written
 from rocprof_pipeline.report.annotated import annotated_kernels
 from rocprof_pipeline.report.comparison import Comparison
 from rocprof_pipeline.report.kernel_page import kernel_html
-from rocprof_pipeline.report.labels import cut
 from rocprof_pipeline.report.overview import Overview
 from rocprof_pipeline.report.sections import MOST_TABLE_BYTES, Section, ranking
 from rocprof_pipeline.report.summary import MOST_CAPTURES_IN_DETAIL, details, kernel_table, summary

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from rocprof_pipeline.report.labels import cut
+from rocprof_pipeline.analysis.labels import cut
 from rocprof_pipeline.report.sections import Section
 
 _CELL = ("metric_id", "table", "metric", "column", "unit", "value", "reason", "caveat")

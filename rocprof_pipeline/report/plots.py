@@ -10,12 +10,12 @@ from rocprof_pipeline.analysis.answers import DURATION, has_times, timed
 from rocprof_pipeline.analysis.bottlenecks import judged
 from rocprof_pipeline.analysis.busy import with_work
 from rocprof_pipeline.analysis.diff import TIME, diff
+from rocprof_pipeline.analysis.labels import labelled
 from rocprof_pipeline.analysis.peaks import Peak, checked
 from rocprof_pipeline.query.metrics import metric_samples, metrics
 from rocprof_pipeline.query.selection import By, Selection
 from rocprof_pipeline.report import charts, roofline
 from rocprof_pipeline.report.charts import alt
-from rocprof_pipeline.report.labels import labelled
 from rocprof_pipeline.tables.declarations import DIMENSIONS, TABLES
 from rocprof_pipeline.tables.errors import ProfilerError
 from rocprof_pipeline.tables.status import Status

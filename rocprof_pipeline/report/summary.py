@@ -7,9 +7,9 @@ import polars as pl
 
 from rocprof_pipeline.analysis import statistics
 from rocprof_pipeline.analysis.answers import declared, has_times
+from rocprof_pipeline.analysis.labels import Labels, cut, labelled
 from rocprof_pipeline.analysis.wording import time_text
 from rocprof_pipeline.query.selection import Selection
-from rocprof_pipeline.report.labels import Labels, cut, labelled
 from rocprof_pipeline.report.overview import PARTIAL, SIMULATED, Overview
 from rocprof_pipeline.report.sections import Section, ranking
 from rocprof_pipeline.tables.declarations import TABLES

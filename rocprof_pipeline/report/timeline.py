@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from rocprof_pipeline.analysis.answers import DURATION, intervals
+from rocprof_pipeline.analysis.labels import Labels
 from rocprof_pipeline.query.selection import Selection
-from rocprof_pipeline.report.labels import Labels
 
 MOST_LANES, MOST_NAMES = 48, 4000
 # The bytes of each number. page.js reads them so.

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
 
 import rocprof_pipeline as rp
+from rocprof_pipeline.analysis.labels import Labels
 from rocprof_pipeline.kernels.lanes import lanes
-from rocprof_pipeline.report.labels import Labels
 from rocprof_pipeline.report.timeline import packed_timeline
 from tests.analysis.traces import write_run
 from tests.needs import need

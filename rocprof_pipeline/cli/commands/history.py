@@ -105,8 +105,8 @@ def _conclusions(asked: "History", rows: "pl.DataFrame", judged: "pl.DataFrame")
 def _judge(asked: "History", newest: "pl.DataFrame", threshold: float) -> None:
     import polars as pl
 
+    from rocprof_pipeline.analysis.labels import cut
     from rocprof_pipeline.analysis.steps import LASTING
-    from rocprof_pipeline.report.labels import cut
 
     if newest.is_empty():
         alike = "".join(f" and {key}" for key in asked.keys)

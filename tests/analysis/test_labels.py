@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rocprof_pipeline as rp
-from rocprof_pipeline.report.labels import LABEL_LENGTH, labels
+from rocprof_pipeline.analysis.labels import LABEL_LENGTH, labels
 from tests.analysis.traces import write_run
 from tests.cli.running import run
 
