@@ -39,11 +39,13 @@ class Summarised:
 class Compared:
     """A table of `diff` as text, Markdown and HTML. A module lists its own as `COMPARISON`.
 
-    `frame` gets the earlier and the later run, and gives None if it has nothing to show.
+    `frame` gets the earlier and the later run, and gives None if it has nothing to show. A diff
+    `by` the same column has that table already.
     """
 
     title: str
     frame: Callable[[Selection, Selection], pl.LazyFrame | None]
+    by: str | None = None
 
 
 def declared(kind: Literal["SUMMARY", "COMPARISON"]) -> Iterator[Any]:

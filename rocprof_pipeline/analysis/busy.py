@@ -23,7 +23,7 @@ from rocprof_pipeline.query.selection import Selection
 
 # Looked for at the start of a word in a kernel's own name, and not in its arguments. Beside RCCL
 # and MSCCL, vLLM, SGLang, AITER and PyTorch have kernels that work across GPUs.
-_COLLECTIVES = (
+COLLECTIVES = (
     r"^(?:(?:[^<(]|\(anonymous namespace\))*[^A-Za-z<(])?"
     r"(?:nccl|rccl|msccl|cross_device_reduce|(?i:all_?reduce|all_?gather|reduce_?scatter|all_?to_?all))"
 )
@@ -57,7 +57,7 @@ def with_work(dispatches: pl.LazyFrame) -> pl.LazyFrame:
         return pl.col("kernel_name").map_batches(search, pl.Boolean, is_elementwise=True)
 
     copy = pl.col("kernel_name").str.contains(_COPIES).fill_null(False)
-    return dispatches.with_columns(collective=matching(_COLLECTIVES), copy=copy)
+    return dispatches.with_columns(collective=matching(COLLECTIVES), copy=copy)
 
 
 def busy_time(selection: Selection) -> pl.LazyFrame:

@@ -1,14 +1,18 @@
-"""Why a kernel's time changed: what else changed, by how much of that it can explain."""
+"""Why a kernel or an operator takes another time: what else changed, and how much that explains."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from typing import Any
 
 import polars as pl
 
+from rocprof_pipeline.analysis.answers import DURATION
+from rocprof_pipeline.analysis.busy import COLLECTIVES
+from rocprof_pipeline.analysis.gpu_work import is_by_call, times_by_call
 from rocprof_pipeline.analysis.kernels import Kernel, figures_of
+from rocprof_pipeline.analysis.labels import LABEL_LENGTH, cut_text, labels
 from rocprof_pipeline.analysis.verdicts import HIGH_PERCENT, UNITS
 from rocprof_pipeline.analysis.wording import size_text, time_text
 from rocprof_pipeline.assembly.dispatches import short_name
@@ -27,6 +31,7 @@ SCHEMA = pl.Schema(
 # A lesser share of the change is no cause, nor is a lesser change of a figure that has no size.
 _LEAST_EXPLAINED, _LEAST_CHANGE = 0.1, 0.1
 _MOST_COMPARED_NAMES = 400
+_LAST_SCALARS = re.compile(r"(,\[\])+\]$")
 _STALL_COUNTER = re.compile(r"((?:TA|TD|TCP|TCC)_[A-Z0-9_]*STALL[A-Z0-9_]*?)(?:_sum)?")
 _LOADS = {unit.name: unit.load for unit in UNITS}
 # Each total: its words, its unit and the part of the GPU that works it off.
@@ -60,25 +65,36 @@ Facts = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class _Change:
-    """`time` is what it adds to a launch, in ns, or None if that cannot be told.
+    """`time` is what it adds to a launch or a call, in ns, or None if that cannot be told.
 
-    A unit's load is a `symptom`: it comes after a cause that explains as much.
+    A unit's load is a `symptom`: it comes after a cause that explains as much. `words` stand in
+    the text in place of the figures.
     """
 
     cause: str
-    before: float
-    after: float
+    before: float | None
+    after: float | None
     unit: str
     time: float | None
     symptom: bool = False
     detail: str = ""
+    words: str = ""
+    kernel: str = ""
 
     def text(self) -> str:
+        subject = f"{self.cause} of {self.kernel}" if self.kernel else self.cause
+        return f"{subject}: {self.words or self._figures(self.before or 0, self.after or 0)}"
+
+    def _figures(self, before: float, after: float) -> str:
         if self.cause.startswith("bytes"):
-            return f"{self.cause}: {size_text(self.before)} to {size_text(self.after)}"
+            return f"{size_text(before)} to {size_text(after)}"
+        if self.unit == "ns":
+            return f"{time_text(before)} to {time_text(after)}"
+        if self.unit == "launches":
+            return f"{before:,.3g} to {after:,.3g} a call"
         is_named = self.unit in ("bytes", "MHz")
         suffix = self.unit if self.unit.startswith("%") else f" {self.unit}" * is_named
-        return f"{self.cause}: {self.before:,.0f} to {self.after:,.0f}{suffix}{self.detail}"
+        return f"{before:,.0f} to {after:,.0f}{suffix}{self.detail}"
 
 
 def renamed(before: Sequence[str], after: Sequence[str]) -> dict[str, str]:
@@ -114,6 +130,9 @@ def _unlikeness(pair: tuple[str, str]) -> float:
 def facts(run: Selection, keys: Sequence[str]) -> dict[Key, Facts]:
     """What `ranked` compares, for each group. Of several captures or kinds of GPU, it is of the
     one in which the group ran for longest."""
+    if is_by_call(keys):
+        groups = (group for part in run.parts() for group in _facts_of_calls(part, keys).items())
+        return dict(sorted(groups, key=lambda group: group[1]["total_ns"]))
     names = run.table("counters").select("counter").unique().collect().to_series()
     stalls = {
         found[1]: (f"{found[1]}_sum",) for found in map(_STALL_COUNTER.fullmatch, names) if found
@@ -128,9 +147,35 @@ def facts(run: Selection, keys: Sequence[str]) -> dict[Key, Facts]:
     return {kernel.key: _facts_of(kernel, list(stalls)) for kernel in in_order}
 
 
+def _facts_of_calls(capture: Selection, keys: Sequence[str]) -> dict[Key, Facts]:
+    """With the facts of each group's `kernels`, and the share and mean time of its `shapes`."""
+    more = ["input_dims"] * ("operator" in keys and "input_dims" not in keys)
+    totals = (
+        times_by_call(capture, [*keys, *more])
+        .drop_nulls("duration_ns")
+        .group_by(*keys, *more, maintain_order=True)
+        .agg(calls=pl.len(), total_ns=DURATION.sum())
+        .collect()
+    )
+    found: dict[Key, Any] = {}
+    for key, own in totals.partition_by(keys, as_dict=True).items():
+        calls, total = int(own["calls"].sum()), int(own["total_ns"].sum())
+        rows = own.select(*more, "calls", "total_ns").drop_nulls().rows() if more else []
+        shapes = {dims: (count / calls, time / count) for dims, count, time in rows}
+        found[key] = {"calls": calls, "total_ns": total, "mean_ns": total / calls}
+        found[key] |= {"shapes": shapes, "kernels": {}}
+    for (*group, name), kernel in facts(capture, [*keys, "kernel_name"]).items():
+        if (owner := found.get(tuple(group))) and kernel["mean_ns"]:
+            owner["kernels"][name or ""] = {**kernel, "launches": kernel["calls"] / owner["calls"]}
+    return found
+
+
 def _facts_of(k: Kernel, stalls: Sequence[str]) -> Facts:
-    found = {
-        "mean_ns": k.mean_ns,
+    found = {"mean_ns": k.mean_ns, "calls": k["calls"]}
+    # A collective's time is mostly that of waiting for other ranks, whatever its grid.
+    if re.search(COLLECTIVES, k.row.get("kernel_name") or ""):
+        return found
+    found |= {
         "grid_size": sum((its["grid_size"] or 0) * its["calls"] for its in k.shapes) / k["calls"],
         **{name: k.shapes[0][name] for name in (*_LAUNCH, "vgpr_count")},
         **{name: k[name] for name in ("occupancy_limit_percent", "occupancy_limiter")},
@@ -161,10 +206,8 @@ def ranked(old: Facts, new: Facts) -> list[tuple[Any, ...]]:
     """Rows of `SCHEMA`, the best first. A fact that either lacks is passed over."""
     if not (old.get("mean_ns") and new.get("mean_ns")) or old["mean_ns"] == new["mean_ns"]:
         return []
-    pair, change = _Pair(old, new), new["mean_ns"] - old["mean_ns"]
-    found = [*_of_the_launch(pair), *_of_work(pair), *_of_waits(pair)]
-    if not any(each.time and each.time / change >= _LEAST_EXPLAINED for each in found):
-        found += _of_idling(pair)
+    change = new["mean_ns"] - old["mean_ns"]
+    found = _of_a_call(old, new) if "kernels" in old else _of_a_kernel(old, new)
     sized = [(each, each.time / change) for each in found if each.time is not None]
     sized.sort(key=lambda its: (-min(its[1], 1) * (0.9 if its[0].symptom else 1), -its[1]))
     rows: list[tuple[_Change, float | None, str]] = []
@@ -175,6 +218,68 @@ def ranked(old: Facts, new: Facts) -> list[tuple[Any, ...]]:
             rows.append((each, 100 * min(share, 1), size))
     rows += [(each, None, "") for each in found if each.time is None]
     return [(c.cause, c.before, c.after, c.unit, share, c.text() + size) for c, share, size in rows]
+
+
+def _explains(time: float | None, old: Facts, new: Facts) -> bool:
+    return bool(time and time / (new["mean_ns"] - old["mean_ns"]) >= _LEAST_EXPLAINED)
+
+
+def _of_a_kernel(old: Facts, new: Facts) -> list[_Change]:
+    pair = _Pair(old, new)
+    found = [*_of_the_launch(pair), *_of_work(pair), *_of_waits(pair)]
+    if not any(_explains(each.time, old, new) for each in found):
+        found += _of_idling(pair)
+    return found
+
+
+def _of_a_call(old: Facts, new: Facts) -> list[_Change]:
+    """What a call's kernels do differently follows from other shapes, if it has those."""
+    shapes = [its for its in _of_shapes(old, new) if _explains(its.time, old, new)]
+    before, after = old["kernels"], new["kernels"]
+    named = labels([*before, *after])
+    found = list(_of_other_kernels(before, after, named))
+    for name in filter(before.__contains__, after):
+        first, second = before[name], after[name]
+        counts, means = ((first[fact], second[fact]) for fact in ("launches", "mean_ns"))
+        own = [_Change("launches", *counts, "launches", (counts[1] - counts[0]) * means[1])]
+        if _explains(time := counts[0] * (means[1] - means[0]), old, new):
+            for each in _of_a_kernel(first, second):
+                share = None if each.time is None else min(each.time / (means[1] - means[0]), 1)
+                own.append(replace(each, time=share and share * time))
+            if not any(_explains(each.time, old, new) for each in own[1:]):
+                own.append(_Change("time", *means, "ns", time, symptom=True))
+        found += [replace(each, kernel=named[name]) for each in own]
+    return shapes + [replace(each, symptom=True) if shapes else each for each in found]
+
+
+def _of_shapes(old: Facts, new: Facts) -> Iterator[_Change]:
+    """The time that the later shapes would have added in the earlier run, as far as it had them."""
+    before, after = old["shapes"], new["shapes"]
+    if not (before and after):
+        return
+    means = {dims: mean for dims, (_, mean) in (after | before).items()}
+    moved = {
+        dims: (after.get(dims, [0])[0] - before.get(dims, [0])[0]) * mean
+        for dims, mean in means.items()
+    }
+    ends = (choose(moved, key=moved.__getitem__) for choose in (min, max))
+    words = " to ".join(cut_text(_LAST_SCALARS.sub("]", dims), LABEL_LENGTH) for dims in ends)
+    yield _Change("input shapes", None, None, "", sum(moved.values()), words=words)
+
+
+def _of_other_kernels(before: Facts, after: Facts, named: Mapping[str, str]) -> Iterator[_Change]:
+    gone, new = (
+        {name: its["launches"] * its["mean_ns"] for name, its in own.items() if name not in other}
+        for own, other in ((before, after), (after, before))
+    )
+
+    def listed(times: dict[str, float]) -> str:
+        costliest = named[max(times, key=times.__getitem__)] if times else "none"
+        return costliest + f" and {len(times) - 1:,} more" * (len(times) > 1)
+
+    first, second = sum(gone.values()), sum(new.values())
+    words = f"{listed(gone)} to {listed(new)}"
+    yield _Change("other kernels", first, second, "ns", second - first, words=words)
 
 
 class _Pair:
@@ -204,8 +309,7 @@ class _Pair:
     def in_proportion(self, first: float, second: float) -> float | None:
         """The time that a factor adds, if it can be a cause at all."""
         time = self.longer * (second - first) / max(first, second)
-        is_cause = time / (self.new["mean_ns"] - self.old["mean_ns"]) >= _LEAST_EXPLAINED
-        return time if is_cause else None
+        return time if _explains(time, self.old, self.new) else None
 
 
 def _of_the_launch(pair: _Pair) -> Iterator[_Change]:

@@ -8,9 +8,8 @@ from rocprof_pipeline.analysis import causes as explaining
 from rocprof_pipeline.analysis import ranges, verdicts
 from rocprof_pipeline.analysis.answers import each_capture, percent, report_missing, timed
 from rocprof_pipeline.analysis.bottlenecks import bottlenecks
-from rocprof_pipeline.analysis.gpu_work import times_by_call
+from rocprof_pipeline.analysis.gpu_work import is_by_call, times_by_call
 from rocprof_pipeline.analysis.inside import changes as inside
-from rocprof_pipeline.query.attribution import OPERATOR_SCHEMA
 from rocprof_pipeline.query.lazy import Request, lazy_frame
 from rocprof_pipeline.query.selection import By, Selection
 from rocprof_pipeline.tables.errors import ProfilerError
@@ -18,7 +17,6 @@ from rocprof_pipeline.tables.errors import ProfilerError
 TIME = "duration_ns"
 ALIKE = ("kernel_name", "grid_size")
 
-_OF_A_KERNEL = {*ALIKE, "short_name", "kernel_key"}
 _CHANGED = ("slower", "faster", "untested")
 _RENAMED, _WHOLE = "renamed_from", "the whole run"
 _EARLIER_NAME = pl.coalesce(_RENAMED, "kernel_name")
@@ -126,7 +124,7 @@ def _measured(run: Selection, keys: list[str], measures: dict[str, str]) -> pl.L
     stats = [spread(dispatches, keys, TIME)]
     if keys == ["range_path"]:
         stats = [per_range_call(stats[0], each_capture(run, "diff", ranges.of_capture))]
-    if set(keys) & set(OPERATOR_SCHEMA) - {"backward"} and not set(keys) & _OF_A_KERNEL:
+    if is_by_call(keys):
         calls = times_by_call(run, keys).with_columns(kernel_name="alike", grid_size=0)
         stats = [spread(calls, keys, TIME)]
     if formulas:

@@ -43,6 +43,12 @@ def gpu_work(capture: Selection, columns: Sequence[str] = ()) -> pl.DataFrame:
     return pl.concat([*parts, _NO_COPIES], how="diagonal")
 
 
+def is_by_call(keys: Sequence[str]) -> bool:
+    """Whether these groups are of operators, modules or steps, whatever kernels those launch."""
+    of_kernels = {"kernel_name", "short_name", "kernel_key", "grid_size"}
+    return bool(set(keys) & OPERATOR_SCHEMA.keys() - {"backward"}) and of_kernels.isdisjoint(keys)
+
+
 def times_by_call(selection: Selection, keys: Sequence[str]) -> pl.LazyFrame:
     """`keys`, and the `duration_ns` of the kernels of each call of an operator, module or step.
 
@@ -67,7 +73,7 @@ def times_by_call(selection: Selection, keys: Sequence[str]) -> pl.LazyFrame:
                 .then("kernel_name")
                 .otherwise(pl.concat_str(alike, ignore_nulls=True)),
             )
-            yield work.group_by(*keys, "call", "replay").agg(
+            yield work.group_by(*keys, "call", "replay", maintain_order=True).agg(
                 pl.col("alike").first(), duration_ns=TOTAL_NS
             )
 

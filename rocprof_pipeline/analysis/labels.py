@@ -12,6 +12,7 @@ import polars as pl
 from rocprof_pipeline.assembly.dispatches import short_name
 
 LABEL_LENGTH = 60
+NONE = "(none)"
 
 _BRIEF = 44
 _MOST_DIFFERENCES = 3
@@ -57,7 +58,7 @@ class Labels:
         return {label: name for name, label in self._labels.items()}
 
     def label(self, name: str | None) -> str:
-        return "(none)" if name is None else self._labels.get(name) or _cut(name, LABEL_LENGTH)
+        return NONE if name is None else self._labels.get(name) or cut_text(name, LABEL_LENGTH)
 
     def of(self, frame: pl.DataFrame) -> pl.DataFrame:
         """With a column `kernel` of labels in place of `kernel_name`, if it has that."""
@@ -77,7 +78,7 @@ def labelled(frame: pl.DataFrame, column: str, kernels: pl.LazyFrame | None = No
         names = pl.concat([names, kernels.select(column).drop_nulls().collect().to_series()])
     found = labels(names.unique(), are_kernels)
     return frame.with_columns(
-        label=pl.Series([found.get(name, "(none)") for name in frame[column]], dtype=pl.String)
+        label=pl.Series([found.get(name, NONE) for name in frame[column]], dtype=pl.String)
     )
 
 
@@ -151,10 +152,10 @@ class _Label:
     def text(self) -> str:
         room = LABEL_LENGTH - len(self.number)
         details = f"<{', '.join(self.details)}>" if self.details else ""
-        details = _cut(details, room - min(len(self.stem), _LEAST_STEM))
+        details = cut_text(details, room - min(len(self.stem), _LEAST_STEM))
         stem, room = self.stem, room - len(details)
         if len(stem) > room:
-            stem = _cut(stem, room) if stem == self.name else f"{stem[: room - 3]}..."
+            stem = cut_text(stem, room) if stem == self.name else f"{stem[: room - 3]}..."
         return stem + details + self.number
 
 
@@ -174,6 +175,6 @@ def _mangled_words(symbol: str) -> list[str]:
     return list(filter(None, words))
 
 
-def _cut(text: str, length: int) -> str:
+def cut_text(text: str, length: int) -> str:
     tail = (length - 3) // 2
     return text if len(text) <= length else f"{text[: length - 3 - tail]}...{text[-tail:]}"

@@ -10,6 +10,7 @@ import polars as pl
 
 from rocprof_pipeline.analysis import ranges
 from rocprof_pipeline.analysis.answers import DURATION, timed
+from rocprof_pipeline.analysis.gpu_work import is_by_call, times_by_call
 from rocprof_pipeline.query.journal import Journal
 from rocprof_pipeline.query.scope import Scope
 from rocprof_pipeline.query.selection import Selection
@@ -18,7 +19,12 @@ from rocprof_pipeline.tables.errors import ProfilerError
 from rocprof_pipeline.tables.frames import conform, repeated, with_series
 from rocprof_pipeline.tables.status import Status
 
-AMOUNTS = ("calls", "measured", "total_ns")
+_AMOUNTS = {
+    "calls": pl.len().cast(pl.Int64),
+    "measured": DURATION.count().cast(pl.Int64),
+    "total_ns": DURATION.sum(),
+}
+AMOUNTS = tuple(_AMOUNTS)
 # The columns that summaries are stored by, each for captures that have rows in that table.
 GROUPINGS = {"kernel_name": "dispatches", "range_path": "ranges", "operator": "operators"}
 
@@ -59,7 +65,11 @@ def _quietly(scope: Scope) -> Selection:
 
 
 def times(capture: Selection, keys: Sequence[str]) -> pl.DataFrame:
-    """`AMOUNTS` for each group. As in `diff`, a range is measured by its calls, with all within."""
+    """`AMOUNTS` for each group. As in `diff`, an operator is measured by its calls, and so is a
+    range, with all within."""
+    if is_by_call(keys):
+        calls = times_by_call(capture, keys)
+        return calls.group_by(keys, maintain_order=True).agg(**_AMOUNTS).collect()
     if list(keys) != ["range_path"]:
         return _of_launches(capture, keys)
     own, stats = _of_launches(capture, keys), ranges.of_capture(capture).collect()
@@ -76,12 +86,10 @@ def times(capture: Selection, keys: Sequence[str]) -> pl.DataFrame:
 
 def _of_launches(capture: Selection, keys: Sequence[str]) -> pl.DataFrame:
     columns = list(dict.fromkeys([*keys, "timed", "device_sample", "duration_ns"]))
-    amounts = pl.len().cast(pl.Int64), DURATION.count().cast(pl.Int64), DURATION.sum()
-    named = dict(zip(AMOUNTS, amounts, strict=True))
     parts = [
         timed(frame.lazy())
         .group_by(keys, maintain_order=True)
-        .agg(**named)
+        .agg(**_AMOUNTS)
         .collect(engine="in-memory")
         for frame in capture.scope.read_batches("dispatches", columns)
     ]

@@ -9,13 +9,14 @@ from rocprof_pipeline.analysis.answers import declared
 from rocprof_pipeline.analysis.diff import TIME, causes_of, diff
 from rocprof_pipeline.analysis.inside import changes as inside
 from rocprof_pipeline.analysis.inside.traces import warnings_of
-from rocprof_pipeline.analysis.labels import Labels
+from rocprof_pipeline.analysis.labels import NONE, Labels
 from rocprof_pipeline.analysis.wording import time_text
 from rocprof_pipeline.query.selection import Selection
 from rocprof_pipeline.report.overview import PARTIAL, SIMULATED
 from rocprof_pipeline.report.sections import Section, ranking
 
 _MOST_EXPLAINED, _MOST_CAUSES = 5, 6
+_OF_CALLS = ("operator", "module", "step")
 
 
 class Comparison:
@@ -38,7 +39,7 @@ class Comparison:
         others = [
             self._ranking(shown.title, frame.collect(), top)
             for shown in declared("COMPARISON")
-            if (frame := shown.frame(*self.runs)) is not None
+            if [shown.by] != self.keys and (frame := shown.frame(*self.runs)) is not None
         ]
         if any(others) and self._kernels_are_unlike():
             return list(filter(None, [self._total(causes.clear()), *others, *kernels]))
@@ -56,7 +57,7 @@ class Comparison:
 
     def _named(self, row: Mapping[str, Any]) -> str:
         parts = (self.labels.label(row[k]) if k == "kernel_name" else row[k] for k in self.keys)
-        return ", ".join(map(str, parts))
+        return ", ".join(NONE if part is None else str(part) for part in parts)
 
     def _total(self, causes: pl.DataFrame) -> Section:
         captures = [scope.capture for run in self.runs for scope in run.scopes()]
@@ -96,7 +97,7 @@ class Comparison:
             pl.col(side).fill_null(0) * pl.col(f"calls_{side}") for side in ("before", "after")
         )
         table = times.select(
-            *self.keys,
+            *(pl.col(key).fill_null(NONE) if key in _OF_CALLS else key for key in self.keys),
             "verdict",
             pl.col("before", "after").name.suffix("_ns"),
             *("change_percent", "noise_percent", "calls_before", "calls_after"),

@@ -3,6 +3,7 @@
 import gzip
 import json
 import math
+from datetime import datetime
 
 import numpy as np
 import polars as pl
@@ -272,11 +273,61 @@ def test_diff_compares_calls_whatever_their_kernels(two_gpus):
         assert changes["change_percent"].max() == pytest.approx(100)
 
 
+def calls_of(path, *kernels, dims=([8, 8],), grid=1):
+    """Six calls of an operator, with these shapes in turn. Each launches the `kernels`."""
+    events = []
+    for call in range(6):
+        at, shape = 1000 * call, dims[call % len(dims)]
+        events.append(operator("aten::mm", at, 50, [shape, []], ["float", "Scalar"]))
+        for turn, (name, dur) in enumerate(kernels, 1):
+            geometry = {"grid": [grid, 1, 1], "block": [64, 1, 1]}
+            events += launch(at + turn, at + 200 * turn, dur * shape[0] / 8, name, **geometry)
+    return rp.scan(written(path, *events))
+
+
+@pytest.mark.parametrize(
+    ("kernels", "options", "evidence"),
+    [
+        (
+            [("gemm", 10), ("fill", 2)],
+            {},
+            "other kernels: none to fill; it can explain all of the 2",
+        ),
+        ([("split", 15)], {}, "other kernels: gemm to split; it can explain all of the 5 us"),
+        ([("gemm", 10)] * 2, {}, "launches of gemm: 1 to 2 a call; it can explain all of the 10"),
+        ([("gemm", 30)], {}, "time of gemm: 10 us to 30 us; it can explain all of the 20 us"),
+        ([("gemm", 20)], {"grid": 2}, "grid size of gemm: 64 to 128; it can explain all of the 10"),
+        ([("gemm", 10)], {"dims": ([8, 8], [24, 8])}, "input shapes: [[8,8]] to [[24,8]]; it can"),
+    ],
+)
+def test_an_operators_change_is_explained_by_its_shapes_and_kernels(
+    tmp_path, kernels, options, evidence
+):
+    before = calls_of(tmp_path / "before.json", ("gemm", 10))
+    after = calls_of(tmp_path / "after.json", *kernels, **options)
+    assert before.causes(after, by="operator").collect()["evidence"][0].startswith(evidence)
+
+
+def test_history_times_an_operator_by_its_calls(tmp_path):
+    """A short kernel more makes the mean launch faster, and the operator slower."""
+    for night in range(1, 9):
+        kernels = [("gemm", 10 + night / 1000), *[("fill", 2)] * (night > 4)]
+        (folder := tmp_path / str(night)).mkdir()
+        trace = calls_of(folder / "trace.json", *kernels)
+        trace.write(tmp_path / "lake", time=datetime(2026, 3, night))
+    for by in ("operator", ["operator", "input_dims"]):
+        history = rp.scan(tmp_path / "lake").history(by=by).collect()
+        (found,) = history.drop_nulls("change").iter_rows(named=True)
+        assert (found["change"], found["calls"], found["mean_ns"]) == ("slower", 6, 12_005)
+        assert found["causes"][0].startswith("other kernels: none to fill")
+
+
 def test_the_commands_know_operators(two_gpus, tmp_path, capsys):
     before, after = two_gpus
     assert "aten::addmm" in run(capsys, "operators", before, "--shapes")[1]
     changes = run(capsys, "diff", before, after)[1]
     assert changes.index("Operators that changed") < changes.index("Mean times")
+    assert "Operators that changed" not in run(capsys, "diff", before, after, "--by", "operator")[1]
     assert "aten::addmm" in run(capsys, "summary", before, "--where", "step == 'ProfilerStep#6'")[1]
     profile = rp.scan(before)
     profile.write_trace(tmp_path / "trace.json")
@@ -365,3 +416,8 @@ def test_operators_in_roctx_messages(shared, tmp_path, message, name, dims, flop
     stats = rp.scan(tmp_path).filter(pl.col("correlation_id") == 6)
     stats = stats.operator_stats(by=["operator", "input_dims"]).collect()
     assert stats.select("operator", "input_dims", "flops").rows() == [(name, dims, flops)]
+
+
+def test_collectives_are_not_called_exposed_in_a_trace_of_nothing_else():
+    assert "exposed_communication" in rp.scan(real("ranks")).advice().collect()["rule"]
+    assert rp.scan(real("fused")).advice().collect().is_empty()

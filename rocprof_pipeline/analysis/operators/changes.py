@@ -5,6 +5,7 @@ from functools import partial
 import polars as pl
 
 from rocprof_pipeline.analysis.answers import Compared
+from rocprof_pipeline.analysis.labels import NONE
 from rocprof_pipeline.query.selection import Selection
 
 
@@ -18,7 +19,7 @@ def _changed(key: str, before: Selection, after: Selection) -> pl.LazyFrame | No
         diff(before, after, (), {}, key)
         .filter(pl.col("verdict") != "same")
         .select(
-            pl.col(key).fill_null("(none)"),
+            pl.col(key).fill_null(NONE),
             "verdict",
             pl.col("before", "after").name.suffix("_ns"),
             *("change_percent", "noise_percent", "calls_before", "calls_after"),
@@ -27,6 +28,8 @@ def _changed(key: str, before: Selection, after: Selection) -> pl.LazyFrame | No
 
 
 COMPARISON = tuple(
-    Compared(f"{key.capitalize()}s that changed, by kernel time a call", partial(_changed, key))
+    Compared(
+        f"{key.capitalize()}s that changed, by kernel time a call", partial(_changed, key), key
+    )
     for key in ("operator", "module")
 )
