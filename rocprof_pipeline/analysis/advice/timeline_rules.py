@@ -247,7 +247,7 @@ def allocation_in_loop(t: Timeline) -> Found:
 )
 def exposed_communication(t: Timeline) -> Found:
     collectives = t.kernels.filter("collective")
-    if collectives.is_empty():
+    if collectives.is_empty() or t.has_only_collectives:
         return None
     talking, others = Cover.of(collectives), Cover.of(t.kernels.filter(~pl.col("collective")))
     exposed = t.running.total - others.total
