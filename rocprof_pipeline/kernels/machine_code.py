@@ -23,6 +23,8 @@ from xxhash import xxh3_128
 _RETURNED = 0, -2
 _DIGEST_BYTES = 16
 _loading = threading.Lock()
+# Sources are read as they are imported. By a kernel's first call, an upgrade may have changed them.
+_SOURCES = xxh3_128(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 
 
 class _Compiled(NamedTuple):
@@ -35,6 +37,7 @@ class _Compiled(NamedTuple):
 class Kernel:
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         self.function, self.options = function, options
+        self._source = xxh3_128(Path(function.__code__.co_filename).read_bytes()).digest()
         self._loaded: dict[tuple[Any, ...], _Entry] = {}
 
     def __call__(self, *arguments: Any) -> Any:
@@ -59,8 +62,7 @@ class Kernel:
         return self._dispatcher._numba_type_
 
     def _compiled(self, kinds: tuple[Any, ...], arguments: Sequence[Any]) -> _Compiled:
-        source = Path(self.function.__code__.co_filename).read_bytes()
-        key = xxh3_128(_circumstances() + source + repr(kinds).encode()).hexdigest()
+        key = xxh3_128(_circumstances() + self._source + repr(kinds).encode()).hexdigest()
         paths = [folder / f"{self.function.__name__}-{key}.kernel" for folder in _folders()]
         if not (found := next(filter(None, map(_read, paths)), None)):
             from rocprof_pipeline.kernels.compiler import object_file
@@ -126,8 +128,7 @@ def _circumstances() -> bytes:
 
     processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
     facts = __version__, llvm.get_process_triple(), processor, os.environ.get("NUMBA_BOUNDSCHECK")
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    return xxh3_128(b"".join([repr(facts).encode(), *sources])).digest()
+    return repr(facts).encode() + _SOURCES.digest()
 
 
 def _folders() -> list[Path]:

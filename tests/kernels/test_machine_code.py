@@ -22,18 +22,23 @@ import sys, numpy as np
 from own import first
 print(first(np.array([6])), "numba" in sys.modules)
 """
+UPGRADE = """
+import own, pathlib
+path = pathlib.Path(own.__file__)
+path.write_text(path.read_text().replace("+ 1", "+ 2"))
+"""
 
 
 @pytest.fixture
 def run(tmp_path):
     (tmp_path / "own.py").write_text(MODULE)
 
-    def run(cache=tmp_path / "cache"):
-        settings = {"NUMBA_CACHE_DIR": str(cache), "PYTHONPATH": str(tmp_path)}
-        command = [sys.executable, "-B", "-c", PROGRAM]
-        return subprocess.check_output(command, cwd=ROOT, env=os.environ | settings, text=True)
+    def run(cache=tmp_path / "cache", program=PROGRAM):
+        settings = os.environ | {"NUMBA_CACHE_DIR": str(cache), "PYTHONPATH": str(tmp_path)}
+        command = [sys.executable, "-B", "-c", program]
+        return subprocess.check_output(command, cwd=ROOT, env=settings, text=True).split()
 
-    return lambda *arguments: run(*arguments).split()
+    return run
 
 
 def test_numba_is_needed_only_while_there_is_no_sound_code_for_the_source(run, tmp_path):
@@ -43,6 +48,11 @@ def test_numba_is_needed_only_while_there_is_no_sound_code_for_the_source(run, t
     kept.write_bytes(kept.read_bytes()[:-40] + bytes(40))
     assert run() == ["7", "True"]
     (tmp_path / "own.py").write_text(MODULE.replace("+ 1", "+ 2"))
+    assert run() == ["8", "True"]
+
+
+def test_a_process_that_outlives_an_upgrade_leaves_no_old_code_for_the_new_source(run):
+    assert run(program=UPGRADE + PROGRAM) == ["7", "True"]
     assert run() == ["8", "True"]
 
 
