@@ -82,6 +82,21 @@ def test_a_forked_worker_is_told_to_use_spawn(tmp_path):
     assert python(_FORKING, write_run(tmp_path)).stdout.count('get_context("spawn")') == 2
 
 
+_AT_EXIT = """
+import atexit, sys, rocprof_pipeline as rp
+profile = rp.scan(sys.argv[1])
+atexit.register(profile.write, sys.argv[2])
+atexit.register(lambda: print(profile.bottlenecks().collect().height))
+"""
+
+
+def test_a_profile_can_be_judged_and_stored_as_python_exits(shared, tmp_path, monkeypatch):
+    monkeypatch.setenv("ROCPROF_PIPELINE_THREADS", "2")
+    done = python(_AT_EXIT, shared / "assembled/mi300x-ten-metrics/json", tmp_path)
+    assert "RuntimeError" not in done.stderr
+    assert int(done.stdout) == rp.scan(tmp_path).bottlenecks().collect().height > 0
+
+
 def test_a_query_that_fails_beside_others_ends_with_its_message(shared):
     builds = shared / "recent/captures/mi300x-gemm-builds"
     program = "from rocprof_pipeline.cli.app import start; start()"

@@ -1,6 +1,7 @@
 """Spreading serial kernels over the cores that this process may use."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,8 +21,15 @@ _WORTH_A_THREAD = 1 << 17
 _MOST_AHEAD = 8
 
 
+def is_exiting() -> bool:
+    """Pools take no more work once the main thread has ended, as in a user's `atexit` handler."""
+    return not threading.main_thread().is_alive()
+
+
 def thread_count() -> int:
     """ROCPROF_PIPELINE_THREADS, or else polars' count (the CPU mask and quota), capped by Slurm."""
+    if is_exiting():
+        return 1
     chosen = os.environ.get("ROCPROF_PIPELINE_THREADS")
     if not chosen:
         from polars import thread_pool_size

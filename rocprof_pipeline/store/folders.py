@@ -22,6 +22,7 @@ from typing import TypeVar
 import pyarrow as pa
 from xxhash import xxh3_128_hexdigest
 
+from rocprof_pipeline.kernels.threads import is_exiting
 from rocprof_pipeline.readers.buckets import REQUESTS_AT_ONCE, Bucket, Conflict, Entry, RemoteFile
 from rocprof_pipeline.readers.locations import resolve, shown
 from rocprof_pipeline.readers.scratch import scratch_folder
@@ -255,7 +256,8 @@ class DiskFolder(Folder):
 
     def publish_all(self, drafts: Mapping[str, Path]) -> None:
         """A disk takes many syncs at once in little more time than one."""
-        list((_syncing().map if len(drafts) > 1 else map)(_sync, drafts.values()))
+        at_once = len(drafts) > 1 and not is_exiting()
+        list((_syncing().map if at_once else map)(_sync, drafts.values()))
         for name, draft in drafts.items():
             self.place(draft, name)
 
