@@ -55,8 +55,3 @@ def scanning_kernel(function: Callable[..., Any], **options: Any) -> Callable[..
 def summing_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """A kernel whose additions may be regrouped, so that they run on vector registers."""
     return scanning_kernel(function, fastmath={"reassoc"})
-
-
-def comparing_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A kernel that is given no NaN, so that its comparisons run on vector registers."""
-    return scanning_kernel(function, fastmath={"nnan", "nsz"})

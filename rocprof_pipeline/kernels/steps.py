@@ -9,7 +9,7 @@ incomplete without it. A reduction of results, such as of quotients by idle unit
 import numpy as np
 from numpy.typing import NDArray
 
-from rocprof_pipeline.kernels.compiling import comparing_kernel, scanning_kernel, summing_kernel
+from rocprof_pipeline.kernels.compiling import scanning_kernel, summing_kernel
 from rocprof_pipeline.kernels.opcodes import ADJACENT, Op
 from rocprof_pipeline.kernels.prefetch import AHEAD, LINE, STRIDE, prefetch
 
@@ -41,12 +41,19 @@ def _sum(values: Reals) -> float:
     return total
 
 
-@comparing_kernel
+@scanning_kernel
+def _in_order(bits: np.int64) -> np.int64:
+    """The bits of a real as an integer that sorts as the real does, and back."""
+    return bits ^ (bits >> 63 & 0x7FFF_FFFF_FFFF_FFFF)
+
+
+@scanning_kernel
 def _greatest(values: Reals, sign: float) -> float:
-    most = sign * values[0]
+    """Of values without NaN. LLVM compares integers on vector registers, and reals one by one."""
+    most = np.int64(-(1 << 63))
     for i in range(len(values)):
-        most = sign * values[i] if sign * values[i] > most else most
-    return most
+        most = max(most, _in_order(np.float64(sign * values[i]).view(np.int64)))
+    return np.int64(_in_order(most)).view(np.float64)
 
 
 @scanning_kernel
