@@ -22,7 +22,7 @@ ANALYSES: dict[str, tuple[Sequence[str], str | None]] = {
     "api_stats": (["api_calls"], None),
     "copy_stats": (["memory_copies"], None),
     "busy_time": (["dispatches", "memory_copies"], "kernel_ns"),
-    "idle_gaps": (["dispatches"], None),
+    "idle_gaps": (["dispatches", "api_calls", "memory_copies", "ranges"], None),
     "rank_stats": (["dispatches", "memory_copies"], "kernel_ns"),
     "launches": (["dispatches", "api_calls"], "duration_ns"),
     "range_stats": (["dispatches", "api_calls", "ranges"], "exclusive_kernel_ns"),

@@ -1,7 +1,5 @@
 """When each GPU of one capture worked, when it stood idle, and which rank held the others up."""
 
-from collections.abc import Iterator
-
 import polars as pl
 
 from rocprof_pipeline.analysis.answers import (
@@ -16,9 +14,7 @@ from rocprof_pipeline.analysis.answers import (
     percent,
     timed,
 )
-from rocprof_pipeline.analysis.stretches import around_gaps, in_order, times_of
 from rocprof_pipeline.analysis.wording import time_text
-from rocprof_pipeline.query.lazy import Request, lazy_frame
 from rocprof_pipeline.query.selection import Selection
 
 # Looked for at the start of a word in a kernel's own name, and not in its arguments. Beside RCCL
@@ -38,10 +34,6 @@ _START, _END = pl.col("start_ns"), pl.col("end_ns")
 _IS_COLLECTIVE, _IS_COPY = pl.col("collective"), pl.col("copy")
 _IS_COMPUTE = ~(_IS_COLLECTIVE | _IS_COPY)
 _GPU = ["host", "agent_id", "gpu_index"]
-_GAPS = {
-    **dict.fromkeys(("agent_id", "start_ns", "end_ns", "previous_key", "next_key"), pl.Int64()),
-    **dict.fromkeys(("previous_kernel", "next_kernel"), pl.String()),
-}
 
 
 def with_work(dispatches: pl.LazyFrame) -> pl.LazyFrame:
@@ -107,48 +99,6 @@ def _busy_time(capture: Selection) -> pl.LazyFrame:
             timing_pass="timing_pass",
         )
         .sort(_GPU)
-    )
-
-
-def gaps_between_kernels(capture: Selection) -> pl.LazyFrame:
-    """A row for each stretch between kernels in which a GPU ran none, the longest first."""
-    kernels = intervals(capture.table("dispatches"))
-    kernels = kernels.select("agent_id", _START, _END, kernel="kernel_name", key="dispatch_key")
-
-    def between(own: pl.DataFrame) -> pl.DataFrame:
-        own = in_order(own.rechunk())
-        before, after = (own[rows] for rows in around_gaps(*times_of(own)))
-        return after.select(
-            "agent_id",
-            start_ns=before["end_ns"],
-            end_ns=_START,
-            previous_kernel=before["kernel"],
-            next_kernel="kernel",
-            previous_key=before["key"],
-            next_key="key",
-        )
-
-    def produce(_: Request) -> Iterator[pl.DataFrame]:
-        gpus = kernels.drop_nulls("agent_id").collect().partition_by("agent_id")
-        return map(between, sorted(gpus, key=lambda own: own["agent_id"][0]))
-
-    return (
-        lazy_frame(_GAPS, produce)
-        .with_columns(duration_ns=_END - _START)
-        .sort(DURATION, descending=True, maintain_order=True)
-        .join(
-            capture.table("agents").select(_GPU), on="agent_id", how="left", maintain_order="left"
-        )
-        .select(
-            *_GPU,
-            _START,
-            _END,
-            DURATION,
-            "previous_kernel",
-            "next_kernel",
-            "previous_key",
-            "next_key",
-        )
     )
 
 

@@ -1,19 +1,30 @@
 """Why a GPU stood idle between two kernels, and what the host was doing then."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from rocprof_pipeline.analysis.answers import DURATION, Summarised, each_capture, has_times, percent
-from rocprof_pipeline.analysis.busy import gaps_between_kernels, with_work
-from rocprof_pipeline.analysis.gpu_work import gpu_work
-from rocprof_pipeline.analysis.stretches import Cover
+from rocprof_pipeline.analysis.answers import (
+    DURATION,
+    Summarised,
+    each_capture,
+    has_times,
+    intervals,
+    percent,
+)
+from rocprof_pipeline.analysis.busy import with_work
+from rocprof_pipeline.analysis.gpu_work import copies_and_fills
+from rocprof_pipeline.analysis.stretches import Cover, around_gaps, in_order, times_of
 from rocprof_pipeline.assembly.ranges import NO_RANGE
+from rocprof_pipeline.kernels.threads import read_ahead
 from rocprof_pipeline.query.attribution import attributed
 from rocprof_pipeline.query.lazy import Request, lazy_frame
 from rocprof_pipeline.query.range_paths import correlated
 from rocprof_pipeline.query.selection import Selection
+from rocprof_pipeline.tables.frames import frame_schema
 
 # Calls that return only when the GPU has caught up.
 _WAITS = (
@@ -21,6 +32,10 @@ _WAITS = (
 )
 _COMMUNICATES = r"^(?:c10d|_c10d_functional)::|^record_param_comms$|^(?:nccl|gloo):"
 _EXPLAINED = pl.Schema(dict.fromkeys(("cause", "operator", "module", "step"), pl.String()))
+_GPU = {name: frame_schema("agents")[name] for name in ("host", "agent_id", "gpu_index")}
+_TIMES = dict.fromkeys(("start_ns", "end_ns", "duration_ns"), pl.Int64())
+_KERNELS = dict.fromkeys(("previous_kernel", "next_kernel"), pl.String())
+_KEYS = dict.fromkeys(("previous_key", "next_key"), pl.Int64())
 _LINK = ["process_key", "correlation_id"]
 _START, _END = pl.col("start_ns"), pl.col("end_ns")
 
@@ -30,17 +45,42 @@ def idle_gaps(selection: Selection) -> pl.LazyFrame:
 
 
 def _of_capture(capture: Selection) -> pl.LazyFrame:
-    gaps = gaps_between_kernels(capture)
-    own = gaps.drop("previous_key", "next_key").collect_schema()
+    """The longest first. They are explained in the order of time, in which look-ups are quick."""
 
     def produce(request: Request) -> Iterator[pl.DataFrame]:
-        found = gaps.collect()
-        is_asked = not _EXPLAINED.keys().isdisjoint(request.columns)
-        yield found.hstack(_explained(capture, found)) if is_asked else found
+        gaps = _between_kernels(capture)
+        if not _EXPLAINED.keys().isdisjoint(request.columns):
+            gaps = gaps.hstack(_explained(capture, gaps))
+        order = np.argsort(-gaps["duration_ns"].to_numpy(), kind="stable")
+        yield gaps.select(request.columns)[order]
 
-    names = own.names()
-    at = names.index("duration_ns") + 1
-    return lazy_frame(own | _EXPLAINED, produce).select(*names[:at], *_EXPLAINED, *names[at:])
+    return lazy_frame({**_GPU, **_TIMES, **_EXPLAINED, **_KERNELS}, produce)
+
+
+def _between_kernels(capture: Selection) -> pl.DataFrame:
+    """A row for each stretch between kernels in which a GPU ran none."""
+    kernels = intervals(capture.table("dispatches")).drop_nulls("agent_id")
+    kernels = kernels.select("agent_id", _START, _END, kernel="kernel_name", key="dispatch_key")
+    agents = capture.table("agents").select(*_GPU).collect()
+
+    def between(own: pl.DataFrame) -> pl.DataFrame:
+        own = in_order(own.rechunk())
+        before, after = (own[rows] for rows in around_gaps(*times_of(own)))
+        gpu = own.select("agent_id").head(1).join(agents, "agent_id", "left")
+        return after.select(
+            *(pl.lit(gpu[name].item(), kind).alias(name) for name, kind in _GPU.items()),
+            start_ns=before["end_ns"],
+            end_ns=_START,
+            duration_ns=_START - before["end_ns"],
+            previous_kernel=before["kernel"],
+            next_kernel="kernel",
+            previous_key=before["key"],
+            next_key="key",
+        )
+
+    gpus = sorted(kernels.collect().partition_by("agent_id"), key=lambda own: own["agent_id"][0])
+    empty = pl.DataFrame(schema=_GPU | _TIMES | _KERNELS | _KEYS)
+    return pl.concat([empty, *map(between, gpus)], rechunk=True)
 
 
 def _explained(capture: Selection, gaps: pl.DataFrame) -> pl.DataFrame:
@@ -49,19 +89,20 @@ def _explained(capture: Selection, gaps: pl.DataFrame) -> pl.DataFrame:
         return pl.DataFrame(schema=_EXPLAINED)
     whole, source = capture.unfiltered(), capture.scope.capture
     kernels = with_work(whole.table("dispatches")).select("dispatch_key", *_LINK, "collective")
-    listed = kernels.collect()
+    jobs: list[Callable[[], Any]] = [
+        partial(attributed, source, "dispatches"),
+        kernels.collect,
+        partial(source.read, "api_calls", [*_LINK, "function", "thread_id", "start_ns", "end_ns"]),
+        partial(_copied_ns, whole, gaps),
+    ]
+    where, listed, calls, copied_ns = read_ahead(lambda job: job(), jobs)
     keys = listed["dispatch_key"].to_numpy()
     order = keys.argsort(kind="stable")
-    before, after = (
-        order[keys.searchsorted(gaps[key].to_numpy(), sorter=order)]
-        for key in ("previous_key", "next_key")
-    )
-    calls = source.read("api_calls", [*_LINK, "function", "thread_id", "start_ns", "end_ns"])
+    before, after = (order[keys.searchsorted(gaps[key].to_numpy(), sorter=order)] for key in _KEYS)
     rows = correlated(listed[after], calls)
     launches = calls.select("function", "thread_id", launch_ns=_START, launched_ns=_END)
     launches = pl.DataFrame([column.gather(rows) for column in launches])
-    where, model = attributed(source, "dispatches"), source.read_model()
-    steps = where.steps[before], where.steps[after]
+    model, steps = where.model, (where.steps[before], where.steps[after])
     facts = gaps.select("agent_id", _START, _END, DURATION).hstack(launches)
     facts = facts.with_columns(
         process_key=listed["process_key"][after],
@@ -71,7 +112,7 @@ def _explained(capture: Selection, gaps: pl.DataFrame) -> pl.DataFrame:
         to_collective=listed["collective"][after],
         from_collective=listed["collective"][before],
         in_new_step=(steps[0] != steps[1]) & (np.maximum(*steps) != NO_RANGE),
-        copied_ns=_copied_ns(whole, gaps),
+        copied_ns=copied_ns,
     )
     facts = facts.hstack(_last_wait(facts, calls))
     launch = pl.col("launch_ns")
@@ -103,9 +144,9 @@ def _explained(capture: Selection, gaps: pl.DataFrame) -> pl.DataFrame:
         "host late": is_late,
         "queued": pl.col("process_key").is_in(calls["process_key"].unique().implode()),
     }
-    cause = pl.coalesce(pl.when(holds).then(pl.lit(word)) for word, holds in causes.items())
+    first = pl.coalesce(pl.when(holds).then(place) for place, holds in enumerate(causes.values()))
     chosen = facts.with_columns(model.described("operator", running, running, running))
-    chosen = chosen.with_columns(cause=cause)
+    chosen = chosen.with_columns(cause=pl.lit(pl.Series(list(causes))).gather(first))
     # It is the operator that waited which the user can do something about.
     waiting = operator_at(pl.col("wait_ns"), "wait_thread")
     is_wait = chosen["cause"].eq_missing("synchronization").to_numpy() & (waiting != NO_RANGE)
@@ -143,7 +184,7 @@ def _last_wait(facts: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
 def _copied_ns(capture: Selection, gaps: pl.DataFrame) -> np.ndarray:
     """For how much of each gap its GPU copied or filled memory."""
     found = np.zeros(gaps.height, np.int64)
-    copies = gpu_work(capture).filter(pl.col("table") > 0).drop_nulls(["agent_id", "duration_ns"])
+    copies = copies_and_fills(capture).drop_nulls(["agent_id", "duration_ns"])
     for (agent_id,), own in copies.group_by("agent_id"):
         chosen = gaps["agent_id"] == agent_id
         found[chosen.to_numpy()] = Cover.of(own).during(gaps["start_ns", "end_ns"].filter(chosen))

@@ -14,7 +14,7 @@ from rocprof_pipeline.query.selection import Selection
 from rocprof_pipeline.tables.frames import frame_schema
 
 _NO_COPIES = pl.DataFrame(schema={"peer_id": pl.Int64, "of_host": pl.Boolean})
-_TIMES = ["start_ns", "end_ns", "duration_ns"]
+_ALWAYS = ["agent_id", "start_ns", "end_ns", "duration_ns"]
 
 
 def gpu_work(capture: Selection, columns: Sequence[str] = ()) -> pl.DataFrame:
@@ -24,7 +24,7 @@ def gpu_work(capture: Selection, columns: Sequence[str] = ()) -> pl.DataFrame:
     `agent_id` of its GPU, and a `peer_id` too if it is between two. A condition that only a kernel
     can meet leaves no copy or fill.
     """
-    scope, wanted = capture.scope, list(dict.fromkeys(["agent_id", *_TIMES, *columns]))
+    scope, wanted = capture.scope, list(dict.fromkeys([*_ALWAYS, *columns]))
     kernels = capture.table("dispatches", *wanted)
     if scope.filters:
         keys = capture.unfiltered().table("dispatches").select("dispatch_key", row=pl.row_index())
@@ -32,7 +32,12 @@ def gpu_work(capture: Selection, columns: Sequence[str] = ()) -> pl.DataFrame:
     else:
         kernels = kernels.with_row_index("row")
     kernels = with_work(timed(kernels)).select(*wanted, "row", "collective", "copy", table=0)
-    parts = [kernels.collect()]
+    return pl.concat([kernels.collect(), copies_and_fills(capture, columns)], how="diagonal")
+
+
+def copies_and_fills(capture: Selection, columns: Sequence[str] = ()) -> pl.DataFrame:
+    """Their part of `gpu_work`."""
+    scope, wanted, parts = capture.scope, list(dict.fromkeys([*_ALWAYS, *columns])), []
     for number, table in enumerate(WORK_TABLES[1:], 1):
         rows = _others(capture, table, [*wanted, *columns_of(scope.filters)])
         if len(about(scope.filters, rows.columns)) == len(scope.filters):
