@@ -4,6 +4,7 @@ pyarrow spends most of its time on the levels that say where each list ends, and
 that already. Whatever is not as `samples.py` writes it is left to pyarrow, and so is all damage.
 """
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
@@ -69,13 +70,21 @@ class Lists:
         found = next((its for held, its in self._unpacked.values() if held == number), None)
         if found is None:
             values, streams, is_compressed = self._pages[number]
+            zeros = _opening_zeros(streams) if is_compressed else 0
             try:
                 streams = self._codec.decompress(streams, 8 * values) if is_compressed else streams
             except OSError as error:
                 raise ValueError(error) from error
             found = as_kernel_input(np.frombuffer(streams, np.uint8).reshape(8, values), np.uint8)
+            found = found[4:] if zeros >= 4 * values else found  # As whole numbers under 2**21 are.
         self._unpacked[user] = number, found
         return found
+
+
+def _opening_zeros(block: memoryview) -> int:
+    """How many an LZ4 block begins with, as one zero and a long match of it; or else 0."""
+    found = re.match(rb"\x1f\0\x01\0(\xff*)([^\xff])", block)
+    return 20 + 255 * len(found[1]) + found[2][0] if found else 0
 
 
 def _pages(stored: memoryview) -> Iterator[_Page]:

@@ -57,7 +57,7 @@ CHUNK_ROWS = 1 << 20
 # Counters with fewer values than this in a chunk share a row group, which keeps the footer small.
 GROUP_VALUES = 1 << 17
 # So many values stay in the processor's cache from their decoding to their use.
-SLAB_VALUES = 1 << 19
+SLAB_VALUES = 1 << 18
 _VALUES = STORED["samples"].get_field_index("values")
 _SAMPLES = Part("samples")
 _UFUNCS = {"sum": np.add, "min": np.minimum, "max": np.maximum}

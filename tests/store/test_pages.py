@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rocprof_pipeline as rp
-from rocprof_pipeline.store.pages import Lists
+from rocprof_pipeline.store.pages import Lists, _opening_zeros
 from rocprof_pipeline.store.schemas import STORED
 
 VALUES = np.random.default_rng(0).normal(size=(700, 13)).round(1)
@@ -24,8 +24,8 @@ OPTIONS = {
 }
 
 
-def read(path, **options):
-    lists = [*VALUES[:, :3].tolist(), *VALUES[:, 3:].tolist()]
+def read(path, values=VALUES, **options):
+    lists = [*values[:, :3].tolist(), *values[:, 3:].tolist()]
     if not path.exists():
         pq.write_table(pa.table({"values": lists}), path, **OPTIONS | options)
     matrix, column = np.zeros_like(VALUES), pq.read_metadata(path).row_group(0).column(0)
@@ -40,6 +40,20 @@ def read(path, **options):
 
 def test_pages_end_anywhere(tmp_path):
     np.testing.assert_array_equal(read(tmp_path / "lists"), VALUES)
+
+
+@pytest.mark.parametrize("odd", [0, 2**21 - 1, 2**21 + 1, 2**40 + 1, 0.1])
+def test_one_value_with_low_bytes_keeps_them_among_small_whole_numbers(tmp_path, odd):
+    for row in (0, 1, 124, 699):
+        values = np.random.default_rng(row).integers(0, 5000, VALUES.shape).astype(float)
+        values[row, [2, 12]] = odd
+        np.testing.assert_array_equal(read(tmp_path / str(row), values), values)
+
+
+def test_opening_zeros_are_counted_to_the_byte():
+    for zeros in (20, 21, 274, 275, 276, 5000):
+        block = pa.Codec("lz4_raw").compress(bytes(zeros) + bytes(range(1, 99)), asbytes=True)
+        assert _opening_zeros(memoryview(block)) == zeros
 
 
 @pytest.mark.parametrize(
