@@ -52,7 +52,7 @@ SAMPLE_OPTIONS: dict[str, Any] = {
 
 _Count = Annotated[int, msgspec.Meta(gt=0)]
 LAYOUT_COLUMNS = ("layout_id", "counter", "instances", "dimensions", "extents", "summed")
-CHUNK_VALUES = 1 << 22
+CHUNK_VALUES = 1 << 23
 CHUNK_ROWS = 1 << 20
 # Counters with fewer values than this in a chunk share a row group, which keeps the footer small.
 GROUP_VALUES = 1 << 17
