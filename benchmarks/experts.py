@@ -84,7 +84,7 @@ def run(scale: float, folder: Path) -> Iterator[Row]:
         arguments = "metrics", path.parent, *metric_flags(), "--by", "kernel_name"
         runs = [partial(each, *arguments) for each in (command, release_command)]
         runs += [partial(python, program, path, *more) for program, *more in experts.values()]
-        ours, released, *others = quickest(runs, 3)
+        ours, released, *others = quickest(runs, 7)
         for other in others:
             _check(path.parent, other.output)
         shutil.rmtree(path.parent)
