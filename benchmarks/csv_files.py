@@ -14,7 +14,7 @@ from benchmarks.memory import memory_rows
 _PERIOD_NS = 400_000
 _DISPATCHES_AT_ONCE = 20_000
 
-# CSV has sums only, so a maximum is taken as the mean: over 8 XCCs, or 352 TCP slots.
+# CSV has sums only: the cycles are the mean of 8 XCCs, and MemUnitStalled, a maximum, is null.
 _PANDAS = """
 import sys
 import pandas as pd
@@ -32,7 +32,6 @@ metrics = {
     "MfmaUtil": 100 * c.SQ_VALU_MFMA_BUSY_CYCLES / cycles / 1216,
     "OccupancyPercent": 400 * c.SQ_WAVE_CYCLES / cycles / 304 / 32,
     "LDSBankConflict": 100 * c.SQ_LDS_BANK_CONFLICT / cycles / 304,
-    "MemUnitStalled": 100 * c.TCP_TCP_TA_DATA_STALL_CYCLES / 352 / cycles / 32,
     "FETCH_SIZE": (c.TCC_BUBBLE * 128 + others * 64 + c.TCC_EA0_RDREQ_32B * 32) / 1024,
     "TA_BUSY_avr": c.TA_TA_BUSY / 352,
 }
@@ -81,7 +80,9 @@ def _beside_pandas(dispatches: int, folder: Path) -> Iterable[Row]:
         6,
     )
     found, expected = pl.read_csv(ours.output.encode()), pl.read_ipc(answers)
-    np.testing.assert_allclose(found[list(TEN_METRICS)], expected[list(TEN_METRICS)], rtol=1e-9)
+    computed = [name for name in TEN_METRICS if found[name].count()]
+    np.testing.assert_allclose(found[computed], expected.select(computed), rtol=1e-9)
+    assert set(TEN_METRICS) - set(computed) == {"MemUnitStalled"}
     shutil.rmtree(path.parent)
     work = f"Ten metrics from CSV, {dispatches:,} dispatches"
     yield faster(work, ours.seconds, "pandas `read_csv` and pivot", theirs.seconds, 1.2, 3)
