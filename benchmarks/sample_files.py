@@ -67,5 +67,5 @@ def _check(metrics: pl.DataFrame, sums: pl.DataFrame) -> None:
         VALUUtilization=100 * c.SQ_THREAD_CYCLES_VALU / c.SQ_ACTIVE_INST_VALU / 64,
         TA_BUSY_avr=c.TA_TA_BUSY / 352,
     )
-    by_zero = np.nan_to_num(expected.to_numpy(), posinf=0)
+    by_zero = np.where(np.isfinite(expected), expected, np.nan)  # It is null.
     np.testing.assert_allclose(metrics.select(expected.columns), by_zero, rtol=1e-9)
