@@ -157,6 +157,7 @@ def write_samples(path: Path, capture: Capture) -> tuple[int, int, list[Layout]]
             chunks.append(chunk)
             rows += chunk.dispatches * len(layout.spans)
             samples += chunk.dispatches * layout.width
+            blocks.clear()  # Or they would stay while the next are gathered.
         collected = [c for c in capture.read_layouts() if c.layout.spans]
         layouts |= {layout_id(c.layout): c.layout for c in collected}
         index = Index([(c.agent_id, c.pass_id, layout_id(c.layout)) for c in collected], chunks)
