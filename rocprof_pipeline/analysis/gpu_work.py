@@ -24,6 +24,11 @@ def gpu_work(capture: Selection, columns: Sequence[str] = ()) -> pl.DataFrame:
     `agent_id` of its GPU, and a `peer_id` too if it is between two. A condition that only a kernel
     can meet leaves no copy or fill.
     """
+    parts = _kernels(capture, columns), copies_and_fills(capture, columns)
+    return pl.concat(parts, how="diagonal")
+
+
+def _kernels(capture: Selection, columns: Sequence[str]) -> pl.DataFrame:
     scope, wanted = capture.scope, list(dict.fromkeys([*_ALWAYS, *columns]))
     kernels = capture.table("dispatches", *wanted)
     if scope.filters:
@@ -32,7 +37,7 @@ def gpu_work(capture: Selection, columns: Sequence[str] = ()) -> pl.DataFrame:
     else:
         kernels = kernels.with_row_index("row")
     kernels = with_work(timed(kernels)).select(*wanted, "row", "collective", "copy", table=0)
-    return pl.concat([kernels.collect(), copies_and_fills(capture, columns)], how="diagonal")
+    return kernels.collect()
 
 
 def copies_and_fills(capture: Selection, columns: Sequence[str] = ()) -> pl.DataFrame:
@@ -68,7 +73,7 @@ def times_by_call(selection: Selection, keys: Sequence[str]) -> pl.LazyFrame:
 
     def produce(_: Request) -> Iterator[pl.DataFrame]:
         for part in selection.parts():
-            work = gpu_work(part, [*keys, *alike, "kernel_name"]).filter(table=0)
+            work = _kernels(part, [*keys, *alike, "kernel_name"])
             where, rows = attributed(part.scope.capture, "dispatches"), work["row"].to_numpy()
             calls = getattr(where, f"{level}s")[rows]
             work = work.with_columns(
