@@ -18,6 +18,7 @@ from rocprof_pipeline.analysis.answers import (
 from rocprof_pipeline.analysis.busy import with_work
 from rocprof_pipeline.analysis.gpu_work import copies_and_fills
 from rocprof_pipeline.analysis.stretches import Cover, around_gaps, in_order, times_of
+from rocprof_pipeline.assembly.keys import rows_of
 from rocprof_pipeline.assembly.ranges import NO_RANGE
 from rocprof_pipeline.kernels.threads import read_ahead
 from rocprof_pipeline.query.attribution import attributed
@@ -97,8 +98,7 @@ def _explained(capture: Selection, gaps: pl.DataFrame) -> pl.DataFrame:
     ]
     where, listed, calls, copied_ns = read_ahead(lambda job: job(), jobs)
     keys = listed["dispatch_key"].to_numpy()
-    order = keys.argsort(kind="stable")
-    before, after = (order[keys.searchsorted(gaps[key].to_numpy(), sorter=order)] for key in _KEYS)
+    before, after = (rows_of(keys, gaps[key].to_numpy()) for key in _KEYS)
     rows = correlated(listed[after], calls)
     launches = calls.select("function", "thread_id", launch_ns=_START, launched_ns=_END)
     launches = pl.DataFrame([column.gather(rows) for column in launches])

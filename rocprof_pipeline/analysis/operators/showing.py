@@ -6,6 +6,7 @@ from functools import partial
 import polars as pl
 
 from rocprof_pipeline.analysis.answers import Summarised, timed
+from rocprof_pipeline.analysis.labels import NONE
 from rocprof_pipeline.analysis.operators.statistics import operator_stats
 from rocprof_pipeline.query.range_paths import correlated
 from rocprof_pipeline.query.selection import Selection
@@ -22,7 +23,7 @@ _LINK = ["process_key", "correlation_id"]
 def shown(selection: Selection, keys: Sequence[str]) -> pl.DataFrame:
     """The rows with GPU work, and their rates beside their time. Without any, the host's time."""
     stats = operator_stats(selection, keys, rates_at_kernels=True).collect()
-    names = pl.col(keys).cast(pl.String).fill_null("(none)")
+    names = pl.col(keys).cast(pl.String).fill_null(NONE)
     # Inductor names a kernel after all that it fuses, and then numbers it.
     stats = stats.with_columns(
         pl.col("^operator$").str.replace(r"^(.{45}).{4,}(.{12})$", "$1...$2")
@@ -43,7 +44,7 @@ def answer(capture: Selection) -> Iterator[str]:
     stats = shown(capture, ["operator"])
     if "percent" not in stats:
         return
-    costliest = stats.filter(pl.col("operator") != "(none)", pl.col("percent") >= 1)
+    costliest = stats.filter(pl.col("operator") != NONE, pl.col("percent") >= 1)
     named = [
         f"{_PLAINER.get(row['operator'], row['operator'])} {row['percent']:.0f}%"
         + (f" (at {share:.0f}% of its roofline)" if (share := row["roofline_percent"]) else "")

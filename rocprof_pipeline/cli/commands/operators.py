@@ -28,6 +28,7 @@ def run(
     """
     import polars as pl
 
+    from rocprof_pipeline.analysis.labels import NONE
     from rocprof_pipeline.analysis.operators.showing import shown
     from rocprof_pipeline.profile.profile import Profile
     from rocprof_pipeline.report.sections import as_text, ranking
@@ -45,6 +46,6 @@ def run(
     # Arguments that are no tensors would fill the screen.
     table = table.drop("kernels", strict=False).with_columns(
         pl.col("^input_dims$").str.replace(r"(,\[\])+\]$", "]"),
-        pl.col("^input_types$").str.extract(r'"(?:c10::)?([^"]+)"').fill_null("(none)"),
+        pl.col("^input_types$").str.extract(r'"(?:c10::)?([^"]+)"').fill_null(NONE),
     )
     print(printable(as_text([ranking(f"By {', '.join(keys)}", table, top)])))
