@@ -5,7 +5,8 @@ import shutil
 import socket
 import subprocess
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 
 from pyarrow.fs import AwsStandardS3RetryStrategy, FileSelector, S3FileSystem
 
@@ -93,9 +94,21 @@ class Seaweed:
         found = self.client.get_file_info(FileSelector(prefix, True, recursive=True))
         return sorted(entry.path.removeprefix(f"{prefix}/") for entry in found if entry.is_file)
 
+    def _keep_empty_folders(self):
+        """SeaweedFS 4.18 sweeps them away every ten seconds, with what was put in meanwhile.
+
+        An upload that has just begun, or an object that was accepted, is then gone.
+        """
+        with closing(HTTPConnection("127.0.0.1", self.ports["filer.port"])) as filer:
+            kept = {"Seaweed-X-Amz-Allow-Empty-Folders": "true"}
+            filer.request("PUT", "/buckets/bucket?tagging", headers=kept)
+            if (status := filer.getresponse().status) != 202:
+                raise OSError(f"the filer answered {status}")
+
     def _takes_writes(self):
         try:
             self.client.create_dir("bucket")
+            self._keep_empty_folders()
             with self.client.open_output_stream("bucket/ready") as probe:
                 probe.write(bytes(1 << 12))
         except OSError:
