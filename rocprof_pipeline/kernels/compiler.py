@@ -12,6 +12,8 @@ from numba import types
 from numba.extending import intrinsic, overload
 
 from rocprof_pipeline.kernels.prefetch import prefetch
+from rocprof_pipeline.tables.errors import ProfilerError
+from rocprof_pipeline.tables.status import Status
 
 # Where an array's object has its data, its shape and its strides. This is part of NumPy's ABI.
 _ARRAY_FIELDS = [object.__basicsize__ + offset for offset in (0, 16, 24)]
@@ -27,6 +29,9 @@ def object_file(dispatcher: Any, arguments: Sequence[Any], target: Any) -> tuple
 
     It is called as `entry`, with places for the result and an exception, and then the arguments.
     """
+    if numba.config.DISABLE_JIT:
+        message = "A job of this size needs numba's compiler. Unset NUMBA_DISABLE_JIT."
+        raise ProfilerError(message, Status.NOT_AVAILABLE)
     signature = tuple(map(numba.typeof, arguments))
     dispatcher.compile(signature)
     result, text = dispatcher.overloads[signature], dispatcher.inspect_llvm(signature)

@@ -10,7 +10,8 @@ from rocprof_pipeline.readers import formats as format_modules
 from rocprof_pipeline.readers.files import SourceFile
 from rocprof_pipeline.readers.records import Format, Process
 from rocprof_pipeline.tables.diagnostics import Diagnostic
-from rocprof_pipeline.tables.errors import SourceError
+from rocprof_pipeline.tables.errors import ProfilerError, SourceError, Unavailable
+from rocprof_pipeline.tables.status import Status
 
 # What rocprofv3 and rocprofiler-compute call the files that hold records. Content tells the
 # format; the name only tells a ruined capture from a file that never was one.
@@ -37,7 +38,7 @@ def processes_in(files: list[SourceFile]) -> Iterator[Process | Diagnostic]:
         try:
             recognised[_format_of(file)].append(file)
         except Exception as error:
-            lost = PROFILER_NAME.fullmatch(file.basename)
+            lost = PROFILER_NAME.fullmatch(file.basename) or isinstance(error, Unavailable)
             code = "unreadable_file" if lost else "unknown_file"
             yield Diagnostic(code, file.name, cause_of(error))
     for format, its_files in recognised.items():
@@ -45,9 +46,14 @@ def processes_in(files: list[SourceFile]) -> Iterator[Process | Diagnostic]:
 
 
 def cause_of(error: Exception) -> str:
-    """Why a reader failed. Damaged input can trip it in ways that it does not foresee."""
-    if isinstance(error, SourceError):
+    """Why a reader failed. Damaged input can trip it in ways that it does not foresee.
+
+    What is no fault of the file, such as an outage, is raised again: its records are not lost.
+    """
+    if isinstance(error, SourceError) or (isinstance(error, Unavailable) and error.denied):
         return error.cause
+    if isinstance(error, ProfilerError) and error.status is Status.NOT_AVAILABLE:
+        raise error
     return f"it cannot be read, and may be damaged ({type(error).__name__}: {error!s:.300})"
 
 

@@ -39,13 +39,13 @@ class SourceError(ProfilerError):
 class Unavailable(ProfilerError):
     """A file that cannot be had as it was listed: it is out of reach, or it has changed.
 
-    That says nothing of its content, so it is no `SourceError` and never becomes a diagnostic.
-    `denied` is for a store that answers, and will not give this file.
+    That says nothing of its content, so it is no `SourceError` and does not become a diagnostic.
+    `denied` is for a store that answers, and will not give this file: a scan goes on without it.
     """
 
     def __init__(self, source: object, cause: str, denied: bool = False) -> None:
         super().__init__(f"{source}: {cause}", Status.NOT_AVAILABLE)
-        self.cause, self.denied = cause, denied
+        self.source, self.cause, self.denied = str(source), cause, denied
 
 
 class ProfilerWarning(UserWarning):

@@ -87,7 +87,8 @@ class Seaweed:
 
     def upload(self, folder, prefix):
         for file in filter(lambda path: path.is_file(), folder.rglob("*")):
-            with self.client.open_output_stream(f"{prefix}/{file.relative_to(folder)}") as stream:
+            key = f"{prefix}/{file.relative_to(folder)}"
+            with self.client.open_output_stream(key, compression=None) as stream:
                 stream.write(file.read_bytes())
 
     def objects(self, prefix):

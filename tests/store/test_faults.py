@@ -14,6 +14,7 @@ from tests.store.lakes import dispatch_counts, write_run
 pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
 
 METRICS = {"us": "duration_ns/1000"}
+FORMS = ("csv", "json", "rocpd")
 
 
 def new_url():
@@ -91,6 +92,33 @@ def test_a_request_is_tried_three_times_and_unreachable_is_not_damaged(proxy, tm
         left = [fault] * failures
         proxy.follow(lambda it, left=left: left.pop() if left and "/kernels/" in it else None)
         assert rp.check(lake)["status"].to_list() == statuses
+
+
+@pytest.mark.parametrize(
+    "source", ["frameworks/ranks", *(f"assembled/mi300x-ten-metrics/{its}" for its in FORMS)]
+)
+def test_a_source_is_read_whole_or_fails(proxy, s3, shared, source):
+    s3.upload(shared / source, (url := new_url()).removeprefix("s3://"))
+
+    def read(url):
+        profile = rp.scan(url)
+        found = profile.dispatches.select("start_ns"), profile.diagnostics.select("code")
+        seen.append([frame.collect().rows() for frame in found])
+
+    seen = []
+    assert not all(is_done for _, is_done in outcomes(proxy, lambda: url, read))
+    assert all(each == seen[-1] for each in seen)
+
+
+@pytest.mark.parametrize("fault", ["503", "403"])
+def test_a_batch_comes_back_to_a_rank_that_it_could_not_read(proxy, s3, shared, tmp_path, fault):
+    s3.upload(shared / "frameworks/ranks", (url := new_url()).removeprefix("s3://"))
+    proxy.follow(lambda request: fault if "/rank2.json" in request else None)
+    (reason,) = rp.batch(url, tmp_path, workers=1).filter(status="failed")["reason"]
+    assert "the store refused" in reason and "damaged" not in reason
+    proxy.follow(lambda request: None)
+    assert rp.batch(url, tmp_path, workers=1)["status"].to_list() == ["converted"]
+    assert rp.scan(tmp_path).processes.collect()["rank"].sort().to_list() == [0, 1, 2, 3]
 
 
 def _tag(arguments):
