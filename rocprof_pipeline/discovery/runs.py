@@ -35,6 +35,7 @@ Group = str | Callable[[str], Hashable] | None
 
 GROUPINGS = ("one", "passes", "folder", "file")
 
+_ONE_FILE = ("kineto", "rpd")
 _PASS_FOLDER = re.compile(r"(pmc|pass)_([0-9]{1,9})")
 _RANK = re.compile(r"(?:^|[_.-])rank[_-]?([0-9]{1,9})(?:$|[_.-])", re.IGNORECASE)
 # How AMD's manual names the output folder of an MPI job.
@@ -82,7 +83,17 @@ def runs(traits: Sequence[Traits], ask: Ask, group: Group = None) -> list[Proces
     if group == "passes" and found:
         found = [_as_passes(found)]
     uses = Counter(run.name for run in found)
-    return [replace(r, name=r.members[0].traits.name) if uses[r.name] > 1 else r for r in found]
+    return [
+        replace(run, name=run.members[0].traits.name)
+        if uses[run.name] > 1 or _is_one_trace(run.members)
+        else run
+        for run in found
+    ]
+
+
+def _is_one_trace(members: Members) -> bool:
+    """Users name such a file, where of rocprofv3's output they name the folder."""
+    return len({m.traits.name for m in members}) == 1 and members[0].traits.format in _ONE_FILE
 
 
 def _groups(members: Members, ask: Ask, group: Group) -> list[ProcessGroup]:
