@@ -90,11 +90,24 @@ atexit.register(lambda: print(profile.bottlenecks().collect().height))
 """
 
 
-def test_a_profile_can_be_judged_and_stored_as_python_exits(shared, tmp_path, monkeypatch):
+@pytest.mark.parametrize("store", ["disk", "s3"])
+def test_a_profile_can_be_judged_and_stored_as_python_exits(
+    request, shared, tmp_path, monkeypatch, store
+):
     monkeypatch.setenv("ROCPROF_PIPELINE_THREADS", "2")
-    done = python(_AT_EXIT, shared / "assembled/mi300x-ten-metrics/json", tmp_path)
+    lake = tmp_path if store == "disk" else request.getfixturevalue("s3") and "s3://bucket/at-exit"
+    done = python(_AT_EXIT, shared / "assembled/mi300x-ten-metrics/json", lake)
     assert "RuntimeError" not in done.stderr
-    assert int(done.stdout) == rp.scan(tmp_path).bottlenecks().collect().height > 0
+    assert int(done.stdout) == rp.scan(lake).bottlenecks().collect().height > 0
+
+
+def test_a_file_is_not_called_damaged_for_want_of_the_compiler(shared, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    program = "from rocprof_pipeline.cli.app import start; start()"
+    done = python(program, "operators", shared / "frameworks/kineto/mi300x-hip6.4-owlv2.json.gz")
+    assert done.returncode == 1
+    assert "Unset NUMBA_DISABLE_JIT" in done.stderr and "damaged" not in done.stderr
 
 
 def test_a_query_that_fails_beside_others_ends_with_its_message(shared):

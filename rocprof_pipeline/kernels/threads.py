@@ -4,10 +4,10 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import cache
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rocprof_pipeline.tables.errors import ProfilerError
 from rocprof_pipeline.tables.status import Status
@@ -24,6 +24,21 @@ _MOST_AHEAD = 8
 def is_exiting() -> bool:
     """Pools take no more work once the main thread has ended, as in a user's `atexit` handler."""
     return not threading.main_thread().is_alive()
+
+
+class _OnThisThread(Executor):
+    def submit(self, work: Callable[..., Result], /, *its: Any, **named: Any) -> Future[Result]:
+        done = Future[Result]()
+        try:
+            done.set_result(work(*its, **named))
+        except Exception as error:
+            done.set_exception(error)
+        return done
+
+
+def pool_of(threads: int) -> Executor:
+    """One that also works while Python exits."""
+    return _OnThisThread() if is_exiting() else ThreadPoolExecutor(threads)
 
 
 def thread_count() -> int:
@@ -82,15 +97,15 @@ def over_rows(work: Callable[[int, int], Result], rows: int, width: int = 1) -> 
 
 
 def read_ahead(
-    work: Callable[[Task], Result], tasks: Iterable[Task]
+    work: Callable[[Task], Result], tasks: Iterable[Task], threads: int | None = None
 ) -> Generator[Result, None, None]:
-    """Like `map`, while threads of its own work on the next few tasks."""
-    threads = min(thread_count(), _MOST_AHEAD)
+    """Like `map`, while threads of its own, by default one a core, work on the next few tasks."""
+    threads = threads or min(thread_count(), _MOST_AHEAD)
     if threads == 1:
         yield from map(work, tasks)
         return
     started: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    with pool_of(threads) as pool:
         for task in tasks:
             started.append(pool.submit(work, task))
             if len(started) > threads:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from rocprof_pipeline.kernels.threads import is_exiting
 from rocprof_pipeline.tables.errors import Unavailable
 
 ATTEMPTS = 3
@@ -133,8 +134,11 @@ class Bucket:
             client.put_object(Bucket=bucket, Key=key, Body=content, **condition)
 
     def upload(self, file: Path, path: str) -> None:
+        from boto3.s3.transfer import TransferConfig
+
+        manner = TransferConfig(use_threads=not is_exiting())
         with file.open("rb") as content, self._asking(path) as (client, bucket, key):
-            client.upload_fileobj(content, bucket, key)
+            client.upload_fileobj(content, bucket, key, Config=manner)
 
     def copy(self, source: str, path: str) -> None:
         with self._asking(path) as (client, bucket, key):

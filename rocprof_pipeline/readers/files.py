@@ -5,7 +5,6 @@ import io
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -16,6 +15,7 @@ from typing import IO, Any
 from xopen import xopen
 from xxhash import xxh3_64_hexdigest
 
+from rocprof_pipeline.kernels.threads import read_ahead
 from rocprof_pipeline.readers.buckets import REQUESTS_AT_ONCE, Bucket, Conflict
 from rocprof_pipeline.readers.scratch import scratch_file
 from rocprof_pipeline.readers.scratch import scratch_folder as scratch_folder
@@ -175,8 +175,12 @@ class SourceFile:
 
     @contextmanager
     def _unpacking(self) -> Iterator[IO[bytes]]:
-        with self._reaching(), self._stored.open("rb") as stored:
+        with self._reaching(), self._nameless() as stored:
             yield xopen(stored, "rb", threads=0)
+
+    def _nameless(self) -> IO[bytes]:
+        """xopen would go by a file's suffix rather than by its content."""
+        return os.fdopen(os.open(self._stored, os.O_RDONLY), "rb")
 
     @property
     def damage(self) -> str | None:
@@ -195,7 +199,7 @@ class SourceFile:
     def _unpack_whole(self) -> tuple[Path, str | None]:
         if not self.compressed:
             return self._stored, None
-        with self._reaching(), self._stored.open("rb") as stored, self._copy() as copy:
+        with self._reaching(), self._nameless() as stored, self._copy() as copy:
             return Path(copy.name), _unpack(stored, copy, None)
 
     @cached_property
@@ -243,12 +247,8 @@ def verify_read(files: Sequence[SourceFile]) -> None:
 
 def verify_kept(files: Sequence[SourceFile]) -> None:
     """Before a query. What was read of a file stays true if the file is only removed."""
-    if any(file.filesystem for file in files):
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as requests:
-            list(requests.map(lambda file: file.verify(missing_ok=True), files))
-    else:
-        for file in files:
-            file.verify(missing_ok=True)
+    at_once = REQUESTS_AT_ONCE if any(file.filesystem for file in files) else 1
+    list(read_ahead(lambda file: file.verify(missing_ok=True), files, at_once))
 
 
 def _unpack(stored: IO[bytes], target: IO[bytes], limit: int | None) -> str | None:

@@ -11,9 +11,9 @@ import shutil
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -22,7 +22,7 @@ from typing import TypeVar
 import pyarrow as pa
 from xxhash import xxh3_128_hexdigest
 
-from rocprof_pipeline.kernels.threads import is_exiting
+from rocprof_pipeline.kernels.threads import is_exiting, read_ahead
 from rocprof_pipeline.readers.buckets import REQUESTS_AT_ONCE, Bucket, Conflict, Entry, RemoteFile
 from rocprof_pipeline.readers.locations import resolve, shown
 from rocprof_pipeline.readers.scratch import scratch_folder
@@ -83,17 +83,7 @@ class Folder(ABC):
 
     def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Like `map`, with as many requests at once as the storage is good for."""
-        if self.requests_at_once == 1:
-            yield from map(work, items)
-            return
-        started: deque[Future[Result]] = deque()
-        with ThreadPoolExecutor(self.requests_at_once) as requests:
-            for item in items:
-                started.append(requests.submit(work, item))
-                if len(started) > self.requests_at_once:
-                    yield started.popleft().result()
-            while started:
-                yield started.popleft().result()
+        return read_ahead(work, items, self.requests_at_once)
 
     def publish_all(self, drafts: Mapping[str, Path]) -> None:
         """Each under its name."""

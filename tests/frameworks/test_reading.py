@@ -7,6 +7,7 @@ import sqlite3
 
 import polars as pl
 import pytest
+from xopen import xopen
 
 import rocprof_pipeline as rp
 from rocprof_pipeline.readers.formats.kineto import events
@@ -47,6 +48,19 @@ def test_any_layout_in_any_pieces(layout, pack, tmp_path, monkeypatch):
     profile = rp.scan(tmp_path)
     assert content(profile) == want
     assert not codes(profile)
+
+
+def test_a_trace_is_named_after_its_file_and_ranks_after_their_folder():
+    for source in (real(TOY), real("ranks")):
+        assert rp.scan(source).captures.collect()["name"].to_list() == [str(source)]
+
+
+@pytest.mark.parametrize(("codec", "suffix"), [("zst", "gz"), ("gz", "zst")])
+def test_content_tells_the_compression_whatever_the_suffix(tmp_path, codec, suffix):
+    with xopen(path := tmp_path / f"trace.json.{suffix}", "wb", format=codec) as file:
+        file.write(gzip.decompress(real(TOY).read_bytes()))
+    profile = rp.scan(path)
+    assert profile.dispatches.collect().height == 14 and "cut_file" not in codes(profile)
 
 
 def test_a_gzipped_trace_is_not_copied_to_disk():

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import polars as pl
@@ -22,6 +21,7 @@ from rocprof_pipeline.analysis.panels.readings import (
 from rocprof_pipeline.analysis.panels.syntax import postfix
 from rocprof_pipeline.analysis.panels.table import SOURCE, PanelTable
 from rocprof_pipeline.assembly.capture import Capture
+from rocprof_pipeline.kernels.threads import pool_of
 from rocprof_pipeline.query.lazy import Request, about, lazy_frame
 from rocprof_pipeline.query.scope import (
     Scope,
@@ -65,7 +65,7 @@ def _of_capture(
     scope: Scope, files: PanelFiles, normalization: str, by: Sequence[str]
 ) -> Iterator[pl.DataFrame]:
     """A frame for each kind of GPU, with the columns `by` and then those of the cells."""
-    with ThreadPoolExecutor(1) as beside:
+    with pool_of(1) as beside:
         beside.submit(_prepare, files, scope.capture.description.architectures or [])
         capture, dispatches = scope.capture, _dispatches(scope, by)
     for machine, launches in _by_machine(capture, _launches(capture, dispatches)):
