@@ -14,7 +14,7 @@ from rocprof_pipeline.analysis.answers import (
     percent,
     timed,
 )
-from rocprof_pipeline.analysis.wording import time_text
+from rocprof_pipeline.analysis.wording import counted, time_text
 from rocprof_pipeline.query.selection import Selection
 
 # Looked for at the start of a word in a kernel's own name, and not in its arguments. Beside RCCL
@@ -239,6 +239,12 @@ def _gpus_shown(capture: Selection) -> pl.LazyFrame | None:
     )
 
 
+def absent_ranks(capture: Selection) -> int:
+    """How many of the largest group that a collective states are not in the capture."""
+    sizes = capture.table("collective_kernels").select(pl.max("group_size")).collect()
+    return max(0, (sizes.item() or 0) - capture.scope.capture.description.processes)
+
+
 def awaited_rank(capture: Selection) -> str | None:
     """Who holds the job up, if collectives show that."""
     if timed(capture.table("processes")).select(pl.len()).collect().item() < 2:
@@ -249,6 +255,11 @@ def awaited_rank(capture: Selection) -> str | None:
     row, waited = last.row(0, named=True), ranks.select(pl.max("waited_ns")).item()
     if waited < LEAST_WAITING * row["span_ns"]:
         return None
+    if absent := absent_ranks(capture):
+        return (
+            f"Rank {row['rank']} is the last of the traced ranks: they wait up to "
+            f"{time_text(waited)} for it, or for the {counted(absent, 'rank')} with no trace here."
+        )
     said = f"Rank {row['rank']} holds the job up: others wait up to {time_text(waited)} for it."
     if (excess := row["excess_percent"]) is None:
         return said

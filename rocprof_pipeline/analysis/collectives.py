@@ -7,7 +7,7 @@ and what the others take beyond it is waiting.
 import polars as pl
 
 from rocprof_pipeline.analysis.answers import DURATION, Summarised, each_capture, intervals
-from rocprof_pipeline.analysis.busy import with_work
+from rocprof_pipeline.analysis.busy import absent_ranks, with_work
 from rocprof_pipeline.query.selection import Selection
 
 # The share of its bytes that cross each link, in units of (n-1)/n, as RCCL's own tests have it.
@@ -123,9 +123,8 @@ def _shown(capture: Selection) -> pl.LazyFrame | None:
 
 
 def _notes(capture: Selection) -> list[str]:
-    sizes = capture.table("collective_kernels").select(pl.col("group_size").max()).collect()
-    is_short = capture.scope.capture.description.processes < (sizes.item() or 0)
-    return ["Some ranks have no trace here, so these times may be mostly waiting."] * is_short
+    note = "Some ranks have no trace here, so these times may be mostly waiting."
+    return [note] if absent_ranks(capture) else []
 
 
 SUMMARY = (Summarised("Collectives", _shown, _notes),)

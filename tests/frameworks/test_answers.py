@@ -3,6 +3,7 @@
 import gzip
 import json
 import math
+import shutil
 from datetime import datetime
 
 import numpy as np
@@ -352,6 +353,13 @@ def test_the_commands_know_operators(two_gpus, tmp_path, capsys):
 def test_the_answer_of_a_summary(capsys, name, said, unsaid):
     answer = " ".join(run(capsys, "summary", real(name))[1].partition("\n\n")[0].split())
     assert said in answer and unsaid not in answer
+
+
+def test_no_rank_is_blamed_while_one_has_no_trace(tmp_path, capsys):
+    for rank in (0, 1, 3):
+        shutil.copy(real(f"ranks/rank{rank}.json.gz"), tmp_path)
+    answer = " ".join(run(capsys, "summary", tmp_path)[1].split())
+    assert "or for the 1 rank with no trace here" in answer and "holds the job up" not in answer
 
 
 def test_a_table_has_the_rate_beside_the_kernels_of_the_product(tmp_path, capsys):

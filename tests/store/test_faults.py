@@ -106,7 +106,7 @@ def test_a_source_is_read_whole_or_fails(proxy, s3, shared, source):
         seen.append([frame.collect().rows() for frame in found])
 
     seen = []
-    assert not all(is_done for _, is_done in outcomes(proxy, lambda: url, read))
+    assert False in [is_done for _, is_done in outcomes(proxy, lambda: url, read)]
     assert all(each == seen[-1] for each in seen)
 
 
