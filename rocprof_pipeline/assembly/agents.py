@@ -57,9 +57,12 @@ class Agents:
         self._processes = processes
         hosts = list(dict.fromkeys(process.host for process in processes if process.host))
         self._hosts = [hosts.index(process.host) if process.host else 0 for process in processes]
+        unranked = 1 + max((its.rank for its in processes if its.rank is not None), default=-1)
         for index, process in enumerate(processes):
             if process.numbers_gpus and process.rank is not None:
                 self._hosts[index] = process.rank
+            elif process.numbers_gpus and process.run is None:
+                self._hosts[index] = unranked + index
         self._ids: dict[tuple[int, int], int] = {}
         self._templates: dict[int, Properties] = {}
         self._gpus: dict[int, list[int]] = {}

@@ -48,6 +48,8 @@ class Model:
             operators = pl.concat([operators, conform(marked, operators.schema)])
             modules = pl.concat([modules, marked.drop_nulls("module").select(modules.columns)])
         names = names.filter(names.str.contains(MAY_BE_STEP))
+        if names.str.starts_with("ProfilerStep#").any():  # A bare `step` is then the optimizer's.
+            names = names.filter(names.str.contains(r"\d"))
         steps = ranges.filter(pl.col("name").is_in(names.implode()))
         labels = mapped(steps["name"], _label, pl.String())
         # A step is the whole process's: autograd works for it on other threads.

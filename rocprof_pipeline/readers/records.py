@@ -137,7 +137,7 @@ class Process:
     pass_id: int | None = None
     run: str | None = None
     adds: bool = False
-    # Whether its format only numbers GPUs. Each rank then has its own, whatever their numbers.
+    # Whether its format only numbers GPUs. Each rank or file then has its own, whatever the number.
     numbers_gpus: bool = False
     # Whether it is read whole, on one thread, beside the other such processes of its capture.
     side_by_side: bool = False

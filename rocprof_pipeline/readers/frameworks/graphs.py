@@ -1,7 +1,7 @@
 """Which recorded launch each kernel of a HIP graph replays, and whether kernels were lost.
 
 A replay does not say which graph it is of. The graph is the one whose launches have the names of
-the replay's kernels, in their order.
+the replay's kernels, in their order, or as many launches if they name no kernels.
 """
 
 import re
@@ -20,6 +20,8 @@ _ENDS = "StreamEndCapture"
 _BATCH = re.compile(r"capture_(\d{1,9})_")
 # HIP replays a graph's copies and fills as kernels of its own, which no launch names.
 _RUNTIME_KERNEL = "__amd_rocclr_"
+_LAUNCHES_KERNEL = "Launch(?:Cooperative)?Kernel"
+_UNNAMED = ("",)
 _IDLE = "so their time counts as idle"
 # Comparing every kind of replay with every other would take long for a server with many graphs.
 _MOST_COMPARED = 64
@@ -68,7 +70,10 @@ def recorded_graphs(calls: pl.DataFrame, ranges: pl.DataFrame) -> list[Graph]:
         strategy="forward",
         check_sortedness=False,
     )
-    launches = calls.drop_nulls("kernel_name").sort("start_ns")
+    launches = calls.drop_nulls("kernel_name")
+    if launches.is_empty():  # As from rocprofiler-sdk.
+        launches = calls.filter(pl.col("function").str.contains(_LAUNCHES_KERNEL))
+    launches = launches.with_columns(pl.col("kernel_name").fill_null(*_UNNAMED)).sort("start_ns")
     labels = ranges.filter(pl.col("name").str.contains(f"^{_BATCH.pattern}"))
     graphs = []
     for _, start, end in windows.drop_nulls("end_ns").iter_rows():
@@ -103,13 +108,20 @@ def replayed(
     }
     turns: Counter[tuple[int | None, Names]] = Counter()
     found, unmatched, short = [], 0, set(_with_holes(replays))
+    kinds = []
     for number, replay in enumerate(replays):
         names = replay.names
         if names not in by_names and len(fuller[names]) == 1:
             [names] = fuller[names]
             short.add(number)
-        if fitting := _of_batch(by_names.get(names, []), replay.tokens):
-            # The pieces of one model can be alike, and a step replays them in their order.
+        kinds.append(names if names in by_names else _UNNAMED * len(names))
+    in_step = Counter(zip((replay.step for replay in replays), kinds, strict=True))
+    for replay, names in zip(replays, kinds, strict=True):
+        fitting = _of_batch(by_names.get(names, []), replay.tokens)
+        # Alike graphs may be the pieces of one model, which each step replays in their order, or
+        # be for different shapes, of which nothing tells the one that ran.
+        are_pieces = replay.step is not None and in_step[replay.step, names] == len(fitting)
+        if fitting and (len(fitting) == 1 or fitting[0].batch_size or are_pieces):
             found.append(_paired(replay, fitting[turns[replay.step, names] % len(fitting)]))
             turns[replay.step, names] += 1
         else:
@@ -117,7 +129,7 @@ def replayed(
     if found:
         yield Rows("graph_kernels", pl.concat(found))
     if unmatched and graphs:
-        message = "a replayed kernel fits no graph that was recorded, or fits several batch sizes"
+        message = "a replayed kernel fits no graph that was recorded, or fits several"
         yield Diagnostic("graph_not_matched", source, message, unmatched)
     elif unmatched:
         message = "a kernel is replayed from a graph, and has no operator of its own"

@@ -11,6 +11,7 @@ _VLLM = re.compile(
     r"execute_(?:\d+_)?context_(\d{1,9})\((?:sq)?(\d{1,9})\w*\)"
     r"_generation_(\d{1,9})\((?:sq)?(\d{1,9})"
 )
+_EARLIER_VLLM = re.compile(r"execute_new_(\d{1,9})_cached_(\d{1,9})$")
 _SGLANG = re.compile(r"step\[([A-Z_]+) bs=(\d{1,9})(?: toks=(\d{1,9}))?")
 _SGLANG_PHASES = {"EXTEND": "prefill", "MIXED": "prefill+decode"}
 
@@ -28,9 +29,16 @@ def step_of(name: str) -> Step | None:
         return Step(numbered[0])
     if vllm := _VLLM.match(name):
         prefills, prompt_tokens, decodes, new_tokens = map(int, vllm.groups())
-        phase = "+".join(["prefill"] * bool(prefills) + ["decode"] * bool(decodes)) or "idle"
-        return Step(f"{phase} bs={prefills + decodes}", prompt_tokens + new_tokens)
+        return Step(_of_requests(prefills, decodes), prompt_tokens + new_tokens)
+    if vllm := _EARLIER_VLLM.match(name):
+        new, running = map(int, vllm.groups())
+        return Step(_of_requests(new, running), None if new else running)
     if sglang := _SGLANG.match(name):
         phase = _SGLANG_PHASES.get(sglang[1], sglang[1].lower())
         return Step(f"{phase} bs={sglang[2]}", int(sglang[3] or sglang[2]))
     return None
+
+
+def _of_requests(prefills: int, decodes: int) -> str:
+    phase = "+".join(["prefill"] * bool(prefills) + ["decode"] * bool(decodes)) or "idle"
+    return f"{phase} bs={prefills + decodes}"

@@ -10,6 +10,7 @@ from rocprof_pipeline.readers.formats.kineto.header import OPENS_EVENTS, Trace, 
 from rocprof_pipeline.readers.frameworks import work
 from rocprof_pipeline.readers.frameworks.graphs import BEGINS, REPLAYS
 from rocprof_pipeline.readers.large_json import PIECE_BYTES
+from rocprof_pipeline.readers.locations import parent_of
 from rocprof_pipeline.readers.records import NO_AGENT, Format, Item, Process, Section
 from rocprof_pipeline.readers.topology.gpus import agent_rows
 from rocprof_pipeline.tables.diagnostics import Diagnostic
@@ -59,7 +60,9 @@ def processes(files: list[SourceFile]) -> Iterator[Process | Diagnostic]:
     for trace in traces:
         if not trace.header.is_fused:
             own = replace(trace, side_by_side=side_by_side)
-            yield _process(own, recordings.get(trace.file, []), job)
+            process = _process(own, recordings.get(trace.file, []), job)
+            process.diagnostics += _of_missing_ranks(traces) if job == trace.file.path else ()
+            yield process
             continue
         from rocprof_pipeline.readers.formats.kineto.rows import fused_ranks
 
@@ -95,6 +98,13 @@ def _is_one_job(traces: list[Trace]) -> bool:
     starts = [trace.base_ns + (trace.header.first_ns or 0) for trace in traces]
     are_ranks = len(ranks - {None}) == len(traces) > 1 and len(sizes) == 1
     return are_ranks and max(starts) - min(starts) < _TOGETHER_NS
+
+
+def _of_missing_ranks(job: list[Trace]) -> Iterator[Diagnostic]:
+    size = job[0].header.integer("distributedInfo", "world_size") or 0
+    if size > len(job):
+        message = f"only {len(job)} of the job's {size} ranks have a trace that can be read"
+        yield Diagnostic("ranks_missing", parent_of(job[0].file.name), message)
 
 
 def _recordings(traces: list[Trace]) -> dict[SourceFile, list[Trace]]:
