@@ -1,5 +1,8 @@
 """When each GPU of one capture worked, when it stood idle, and which rank held the others up."""
 
+import re
+
+import numpy as np
 import polars as pl
 
 from rocprof_pipeline.analysis.answers import (
@@ -19,10 +22,14 @@ from rocprof_pipeline.query.selection import Selection
 
 # Looked for at the start of a word in a kernel's own name, and not in its arguments. Beside RCCL
 # and MSCCL, vLLM, SGLang, AITER and PyTorch have kernels that work across GPUs.
-COLLECTIVES = (
+_COLLECTIVES = re.compile(
     r"^(?:(?:[^<(]|\(anonymous namespace\))*[^A-Za-z<(])?"
     r"(?:nccl|rccl|msccl|cross_device_reduce|(?i:all_?reduce|all_?gather|reduce_?scatter|all_?to_?all))"
 )
+# Inductor names a kernel after the operations near it, and none of its kernels communicates.
+_OF_INDUCTOR = re.compile(r"triton_[a-z]{3}_fused")
+# The kernels of one collective end closer together than this, on one clock.
+END_SKEW_NS = 100_000
 # HIP carries out many copies with kernels of its own.
 _COPIES = r"^(?:__amd_rocclr_copy|MEMORY_COPY_)"
 # Collectives take a little longer on one rank than on another even when all arrive together.
@@ -36,20 +43,59 @@ _IS_COMPUTE = ~(_IS_COLLECTIVE | _IS_COPY)
 _GPU = ["host", "agent_id", "gpu_index"]
 
 
+def is_collective(kernel_name: str) -> bool:
+    return bool(_COLLECTIVES.match(kernel_name)) and not _OF_INDUCTOR.match(kernel_name)
+
+
 def with_work(dispatches: pl.LazyFrame) -> pl.LazyFrame:
     """Adds whether each is a `collective` or a `copy`. Whatever is neither is compute."""
 
-    def matching(pattern: str) -> pl.Expr:
-        def search(names: pl.Series) -> pl.Series:
-            # Launches are many and names long, so each name is searched once.
-            distinct = names.unique()
-            found = distinct.filter(distinct.str.contains(pattern))
-            return names.is_in(found.implode()).fill_null(False)
+    def search(names: pl.Series) -> pl.Series:
+        # Launches are many and names long, so each name is searched once.
+        distinct = names.unique()
+        likely = distinct.filter(distinct.str.contains(_COLLECTIVES.pattern))
+        found = pl.Series([*filter(is_collective, likely)], dtype=pl.String)
+        return names.is_in(found.implode()).fill_null(False)
 
-        return pl.col("kernel_name").map_batches(search, pl.Boolean, is_elementwise=True)
+    name = pl.col("kernel_name")
+    return dispatches.with_columns(
+        collective=name.map_batches(search, pl.Boolean, is_elementwise=True),
+        copy=name.str.contains(_COPIES).fill_null(False),
+    )
 
-    copy = pl.col("kernel_name").str.contains(_COPIES).fill_null(False)
-    return dispatches.with_columns(collective=matching(COLLECTIVES), copy=copy)
+
+def leads() -> pl.Expr:
+    """Whether a collective's kernel ended before the first that every rank's trace has.
+
+    Traces that are started by a signal do not begin with the same collective.
+    """
+    ends = pl.struct("process_key", "agent_id", "host", "end_ns")
+    return ends.map_batches(lambda its: _leads(its.struct.unnest()), pl.Boolean)
+
+
+def _leads(kernels: pl.DataFrame) -> pl.Series:
+    found = np.zeros(kernels.height, np.bool_)
+    timed = kernels.with_row_index().drop_nulls("end_ns").sort("end_ns")
+    ranks = timed.partition_by("process_key", "agent_id")
+    if len({its.height for its in ranks}) < 2 or kernels["host"].n_unique() > 1:
+        return pl.Series(found)
+    ends = [its["end_ns"].to_numpy() for its in ranks]
+    latest = max(ends, key=lambda own: own[0])
+    spacing = np.median(np.diff(max(ends, key=len)))
+    slack = min(END_SKEW_NS, int(spacing) // 8)
+    firsts = [own.searchsorted(latest - slack) for own in ends]
+    lasts = [own.searchsorted(latest + slack, "right") for own in ends]
+    is_shared = np.less(firsts, lasts).all(axis=0)
+    # Where the clocks differ, a few end together by chance.
+    if 2 * is_shared.sum() > (latest <= min(own[-1] for own in ends) + slack).sum():
+        for own, first in zip(ranks, firsts, strict=True):
+            found[own["index"][: int(first[is_shared.argmax()])]] = True
+    return pl.Series(found)
+
+
+def turn_of(is_early: pl.Expr) -> pl.Expr:
+    """The number of each kernel in a series. Of the early ones, each rank has the last few."""
+    return pl.int_range(pl.len()) - is_early.sum().cast(pl.Int64)
 
 
 def busy_time(selection: Selection) -> pl.LazyFrame:
@@ -165,8 +211,8 @@ def _waiting(kept: pl.LazyFrame, dispatches: pl.LazyFrame) -> pl.LazyFrame:
     matched = (
         with_work(timed(dispatches))
         .filter(_IS_COLLECTIVE)
-        .select("dispatch_key", process, "agent_id", "kernel_name", DURATION)
-        .with_columns(turn=pl.int_range(pl.len()).over(process, "agent_id", "kernel_name"))
+        .select("dispatch_key", process, "agent_id", "kernel_name", DURATION, leads=leads())
+        .with_columns(turn=turn_of(pl.col("leads")).over(process, "agent_id", "kernel_name"))
         .join(kept.select("dispatch_key", kept=True), on="dispatch_key", how="left")
         .group_by(process, *launch)
         .agg(DURATION.min(), pl.col("dispatch_key").min(), pl.col("kept").any())

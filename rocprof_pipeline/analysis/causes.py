@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from rocprof_pipeline.analysis.answers import DURATION
-from rocprof_pipeline.analysis.busy import COLLECTIVES
+from rocprof_pipeline.analysis.busy import is_collective
 from rocprof_pipeline.analysis.gpu_work import is_by_call, times_by_call
 from rocprof_pipeline.analysis.kernels import Kernel, figures_of
 from rocprof_pipeline.analysis.labels import LABEL_LENGTH, cut_text, labels
@@ -173,7 +173,7 @@ def _facts_of_calls(capture: Selection, keys: Sequence[str]) -> dict[Key, Facts]
 def _facts_of(k: Kernel, stalls: Sequence[str]) -> Facts:
     found = {"mean_ns": k.mean_ns, "calls": k["calls"]}
     # A collective's time is mostly that of waiting for other ranks, whatever its grid.
-    if re.search(COLLECTIVES, k.row.get("kernel_name") or ""):
+    if is_collective(k.row.get("kernel_name") or ""):
         return found
     found |= {
         "grid_size": sum((its["grid_size"] or 0) * its["calls"] for its in k.shapes) / k["calls"],

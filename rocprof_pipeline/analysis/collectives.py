@@ -7,12 +7,13 @@ and what the others take beyond it is waiting.
 import polars as pl
 
 from rocprof_pipeline.analysis.answers import DURATION, Summarised, each_capture, intervals
-from rocprof_pipeline.analysis.busy import absent_ranks, with_work
+from rocprof_pipeline.analysis.busy import END_SKEW_NS, absent_ranks, leads, turn_of, with_work
 from rocprof_pipeline.query.selection import Selection
 
 # The share of its bytes that cross each link, in units of (n-1)/n, as RCCL's own tests have it.
 _BUS_TRIPS = {"allreduce": 2, "allgather": 1, "reducescatter": 1, "alltoall": 1}
 _BUS_TRIPS |= {"gather": 1, "scatter": 1}
+_MUTUAL = ["allreduce", "allgather", "reducescatter", "alltoall"]
 _NAMED = r"(allreduce|allgather|reducescatter|alltoall|broadcast|gather|scatter|reduce|send|recv)"
 # Kernels that end further apart than this are on clocks that cannot be compared.
 _MOST_SKEW_NS = 60 * 10**9
@@ -27,6 +28,12 @@ def collectives(selection: Selection) -> pl.LazyFrame:
 def _of_capture(capture: Selection) -> pl.LazyFrame:
     """Kernels are matched before a filter takes any, which could put the ranks out of step."""
     kernels, identity = _numbered(capture.unfiltered())
+    # No rank can finish these before all have come, so they end together unless clocks differ.
+    waits_for_all = pl.col("kind").is_in(_MUTUAL) & (pl.len() > 1)
+    apart = pl.when(waits_for_all).then(_END.max() - _END.min() - DURATION.min() // 10)
+    kernels = kernels.with_columns(apart=apart.over(identity)).with_columns(
+        pl.col("apart").min().over("process_group", "group_ranks").fill_null(0)
+    )
     if capture.filters:
         kept = capture.table("dispatches").select("dispatch_key", kept=True)
         kernels = kernels.join(kept, "dispatch_key", "left").filter(
@@ -34,7 +41,10 @@ def _of_capture(capture: Selection) -> pl.LazyFrame:
         )
     has_peers, shortest = pl.len() > 1, DURATION.min()
     on_one_clock = (pl.col("host").n_unique() == 1) & (_END.max() - _END.min() < _MOST_SKEW_NS)
+    on_one_clock &= pl.col("apart").first() < END_SKEW_NS
     arrival = pl.when(on_one_clock).then(_START).otherwise(-DURATION)
+    # The root of a broadcast waits for nobody, however early it comes.
+    has_order = has_peers & (on_one_clock | pl.col("kind").first().is_in(_MUTUAL).fill_null(True))
     by_rank = ["rank", *_MEMBER]
     matched = kernels.group_by(identity).agg(
         pl.col("collective", "data_type", "group_size", "kernel_name", "kind").first(),
@@ -45,9 +55,9 @@ def _of_capture(capture: Selection) -> pl.LazyFrame:
         waited_ns=pl.when(has_peers).then((DURATION - shortest).sum()),
         start_skew_ns=pl.when(has_peers & on_one_clock).then(_START.max() - _START.min()),
         end_skew_ns=pl.when(has_peers & on_one_clock).then(_END.max() - _END.min()),
-        first_rank=pl.when(has_peers).then(pl.col("rank").sort_by(arrival, *by_rank).first()),
-        last_rank=pl.when(has_peers).then(pl.col("rank").sort_by(arrival, *by_rank).last()),
-        last_agent_id=pl.when(has_peers).then(pl.col("agent_id").sort_by(arrival, *by_rank).last()),
+        first_rank=pl.when(has_order).then(pl.col("rank").sort_by(arrival, *by_rank).first()),
+        last_rank=pl.when(has_order).then(pl.col("rank").sort_by(arrival, *by_rank).last()),
+        last_agent_id=pl.when(has_order).then(pl.col("agent_id").sort_by(arrival, *by_rank).last()),
         ranks=pl.col("rank").sort_by(by_rank),
         durations_ns=DURATION.sort_by(by_rank),
     )
@@ -99,9 +109,9 @@ def _numbered(capture: Selection) -> tuple[pl.LazyFrame, list[str]]:
         is_early=has_calls & ~is_described & (first_launch > _START).fill_null(False),
     )
     series = ["process_group", "group_ranks", "name", "size", "alone", "is_early"]
-    # Of those queued before recording began, each rank has the last few.
-    turn = pl.int_range(pl.len()) - pl.when("is_early").then(pl.len()).otherwise(0)
-    return kernels.with_columns(turn=turn.over(*series, *_MEMBER)), [*series, "turn"]
+    turn = turn_of(pl.col("is_early") | pl.col("leads")).over(*series, *_MEMBER)
+    kernels = kernels.with_columns(leads=leads()).with_columns(turn=turn)
+    return kernels, [*series, "turn"]
 
 
 def _shown(capture: Selection) -> pl.LazyFrame | None:
