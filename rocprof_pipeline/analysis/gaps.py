@@ -14,6 +14,7 @@ from rocprof_pipeline.analysis.answers import (
     has_times,
     intervals,
     percent,
+    timed,
 )
 from rocprof_pipeline.analysis.busy import with_work
 from rocprof_pipeline.analysis.gpu_work import copies_and_fills
@@ -32,6 +33,7 @@ _WAITS = (
     r"Synchronize|^(?:hip|cuda)(?:Free|HostFree|Memcpy(?:WithStream|[DH]to[DH]|2D|3D)?)$|_wait_"
 )
 _COMMUNICATES = r"^(?:c10d|_c10d_functional)::|^record_param_comms$|^(?:nccl|gloo):"
+_NOT_OF_HOST = ["filtered out", "queued", "inside graph"]
 _EXPLAINED = pl.Schema(dict.fromkeys(("cause", "operator", "module", "step"), pl.String()))
 _GPU = {name: frame_schema("agents")[name] for name in ("host", "agent_id", "gpu_index")}
 _TIMES = dict.fromkeys(("start_ns", "end_ns", "duration_ns"), pl.Int64())
@@ -113,6 +115,7 @@ def _explained(capture: Selection, gaps: pl.DataFrame) -> pl.DataFrame:
         from_collective=listed["collective"][before],
         in_new_step=(steps[0] != steps[1]) & (np.maximum(*steps) != NO_RANGE),
         copied_ns=copied_ns,
+        hidden_ns=hidden_ns(capture, gaps),
     )
     facts = facts.hstack(_last_wait(facts, calls))
     launch = pl.col("launch_ns")
@@ -134,6 +137,7 @@ def _explained(capture: Selection, gaps: pl.DataFrame) -> pl.DataFrame:
         running = np.where(running == NO_RANGE, others, running)
     is_replay = pl.col("function").str.contains("GraphLaunch", literal=True)
     causes = {
+        "filtered out": pl.col("hidden_ns") > 0,
         "copy": 2 * pl.col("copied_ns") >= DURATION,
         "inside graph": is_replay & pl.col("of_one_call"),
         "between steps": is_late & pl.col("in_new_step"),
@@ -183,10 +187,22 @@ def _last_wait(facts: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
 
 def _copied_ns(capture: Selection, gaps: pl.DataFrame) -> np.ndarray:
     """For how much of each gap its GPU copied or filled memory."""
+    return _covered_ns(copies_and_fills(capture), gaps)
+
+
+def hidden_ns(capture: Selection, gaps: pl.DataFrame) -> np.ndarray:
+    """For how much of each stretch its GPU ran kernels that the filters drop."""
+    if not capture.filters:
+        return np.zeros(gaps.height, np.int64)
+    every, kept = (timed(its.table("dispatches")) for its in (capture.unfiltered(), capture))
+    dropped = every.join(kept.select("dispatch_key"), "dispatch_key", "anti")
+    return _covered_ns(dropped.select("agent_id", _START, _END, DURATION).collect(), gaps)
+
+
+def _covered_ns(work: pl.DataFrame, gaps: pl.DataFrame) -> np.ndarray:
     found = np.zeros(gaps.height, np.int64)
-    copies = copies_and_fills(capture).drop_nulls(["agent_id", "duration_ns"])
-    for (agent_id,), own in copies.group_by("agent_id"):
-        chosen = gaps["agent_id"] == agent_id
+    for (agent_id,), own in work.drop_nulls(["agent_id", "duration_ns"]).group_by("agent_id"):
+        chosen = gaps["agent_id"].eq_missing(agent_id)
         found[chosen.to_numpy()] = Cover.of(own).during(gaps["start_ns", "end_ns"].filter(chosen))
     return found
 
@@ -198,7 +214,7 @@ def by_cause(capture: Selection) -> pl.LazyFrame | None:
         return None
     idle = pl.col("idle_ns")
     # What the host did meanwhile has no part in these.
-    operator = pl.when(~pl.col("cause").is_in(["queued", "inside graph"])).then("operator")
+    operator = pl.when(~pl.col("cause").is_in(_NOT_OF_HOST)).then("operator")
     return (
         idle_gaps(capture)
         .group_by("cause", operator)

@@ -73,7 +73,7 @@ def times_by_call(selection: Selection, keys: Sequence[str]) -> pl.LazyFrame:
 
     def produce(_: Request) -> Iterator[pl.DataFrame]:
         for part in selection.parts():
-            work = _kernels(part, [*keys, *alike, "kernel_name"])
+            work = _kernels(part, [*keys, *alike, "kernel_name", "backward"])
             where, rows = attributed(part.scope.capture, "dispatches"), work["row"].to_numpy()
             calls = getattr(where, f"{level}s")[rows]
             work = work.with_columns(
@@ -84,7 +84,9 @@ def times_by_call(selection: Selection, keys: Sequence[str]) -> pl.LazyFrame:
                 .otherwise(pl.concat_str(alike, ignore_nulls=True)),
             )
             yield work.group_by(*keys, "call", "replay", maintain_order=True).agg(
-                pl.col("alike").first(), duration_ns=TOTAL_NS
+                # A checkpoint calls a module twice, the second time wholly within autograd.
+                pl.concat_str(pl.col("alike").first(), pl.col("backward").all()),
+                duration_ns=TOTAL_NS,
             )
 
     return lazy_frame(schema, produce)

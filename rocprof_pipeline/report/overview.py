@@ -97,7 +97,8 @@ class Overview:
             return
         if not self.advice.is_plain:
             time = time_text(sum(int(line.kernels["duration_ns"].sum()) for line in lines))
-            yield f"Time: kernels take {time}. In a run with counters, gaps say nothing."
+            when = "With this filter" if self.advice.is_traced_alone else "In a run with counters"
+            yield f"Time: kernels take {time}. {when}, gaps say nothing."
             return
         gpus = (
             breakdown(self.capture)

@@ -175,6 +175,32 @@ def test_each_replay_takes_the_graph_of_its_batch_size(tmp_path):
     assert found == [("decode bs=8", 2, 128), ("decode bs=3", 1, 32)]
 
 
+def flops_of_replays(folder, *recordings, replays=1):
+    written(folder / "capture.json", *recordings)
+    steps = [replay(1000 * n, 8)[1:] for n in range(1, replays + 1)]
+    written(folder / "run.json", event("user_annotation", "ProfilerStep#1", 900, 9000), *steps)
+    profile = rp.scan(folder)
+    return profile.operator_stats().filter(operator="aten::mm").collect()["flops"], codes(profile)
+
+
+def test_alike_graphs_without_a_batch_size_match_only_as_the_pieces_of_a_step(tmp_path):
+    unlabelled = recording(100, 8)[1:], recording(200, 4)[1:]
+    flops, found = flops_of_replays(tmp_path, *unlabelled)
+    assert flops.is_empty() and "graph_not_matched" in found
+    assert flops_of_replays(tmp_path, *unlabelled, replays=2)[0].item() == 64 + 32
+
+
+def test_launches_that_name_no_kernel_match_by_their_number(tmp_path):
+    unnamed = [
+        its | {"args": {}} if "kernel" in its["args"] else its
+        for its in (*recording(100, 8), *recording(200, 4))
+    ]
+    written(tmp_path / "capture.json", unnamed)
+    written(tmp_path / "run.json", replay(1000, 3), replay(2000, 8, lost="c"))
+    stats = rp.scan(tmp_path).operator_stats().filter(operator="aten::mm").collect()
+    assert stats.select("calls", "flops").row(0) == (1, 32)
+
+
 @pytest.mark.parametrize("warm_up", [[], replay(500, 8)])
 def test_a_capture_trace_in_a_folder_of_its_own(tmp_path, warm_up):
     (tmp_path / "capture_traces").mkdir()
@@ -228,6 +254,71 @@ def test_the_cause_of_each_gap(tmp_path):
     ]
 
 
+def test_a_hole_that_a_filter_leaves_is_not_blamed_on_the_host(capsys):
+    where, gaps = "operator == 'aten::convolution_backward'", rp.Profile.idle_gaps
+    whole = rp.scan(real("ranks/rank0.json.gz"))
+    narrowed = gaps(whole.filter(pl.sql_expr(where))).collect()
+    true_gaps = gaps(whole).collect().join(narrowed, ["start_ns", "end_ns"], "semi")
+    assert (
+        narrowed.filter(pl.col("cause") != "filtered out")
+        .sort("start_ns")
+        .equals(true_gaps.sort("start_ns"))
+    )
+    summary = run(capsys, "summary", real("ranks/rank0.json.gz"), "--where", where)[1]
+    assert "With this filter, gaps say nothing" in summary and "saves at most" not in summary
+
+
+@pytest.mark.parametrize(
+    ("inner", "step"),
+    [("step", "ProfilerStep#1"), ("execute_new_0_cached_32", "decode bs=32")],
+)
+def test_the_step_within_a_profilers_step(tmp_path, inner, step):
+    ranges = (event("user_annotation", name, 0, 9) for name in ("ProfilerStep#1", inner))
+    profile = rp.scan(written(tmp_path / "t.json", *ranges, launch(1, 10, 1)))
+    assert profile.kernel_stats(by="step").collect()["step"].item() == step
+
+
+def test_inductors_kernels_do_not_communicate(tmp_path):
+    kernels = launch(1, 10, 1, "triton_poi_fused_add_all_reduce_0"), launch(2, 20, 2, "all_reduce")
+    parts = rp.scan(written(tmp_path / "t.json", *kernels)).breakdown().collect()
+    assert parts.select("compute_ns", "exposed_collective_ns").row(0) == (1000, 2000)
+
+
+def test_files_without_ranks_do_not_share_a_gpu_by_its_number(tmp_path):
+    for pid in (1, 2):
+        events = [its | {"pid": pid} for its in launch(1, 10 + pid, 5)]
+        written(tmp_path / f"host_{pid}.pt.trace.json", events, trace_id=str(pid))
+    assert rp.scan(tmp_path).breakdown().collect()["compute_ns"].to_list() == [5000, 5000]
+
+
+def ranks_with(folder, rank_1):
+    """The real ranks' kernels and calls, with the events of one of them changed."""
+    for rank in range(4):
+        trace = json.loads(text_of(f"ranks/rank{rank}.json.gz"))
+        events = [
+            its for its in trace["traceEvents"] if its.get("cat") in ("kernel", "cuda_runtime")
+        ]
+        trace["traceEvents"] = rank_1(events) if rank == 1 else events
+        (folder / f"rank{rank}.json").write_text(json.dumps(trace))
+    return rp.scan(folder)
+
+
+def test_ranks_whose_clocks_differ_are_ordered_by_their_waits(tmp_path):
+    profile = ranks_with(tmp_path, lambda events: [e | {"ts": e["ts"] + 20_000} for e in events])
+    found = profile.collectives().select("collective", "last_rank", "start_skew_ns").collect()
+    assert set(found.rows()) == {("allreduce", 3, None), ("broadcast", None, None)}
+
+
+def test_a_rank_whose_trace_begins_a_step_later_is_matched_by_time(tmp_path):
+    true = rp.scan(real("ranks")).collectives().collect()[7:]
+    since = true["start_ns"].min() / 1000 - 5000
+    profile = ranks_with(tmp_path, lambda events: [e for e in events if e["ts"] > since])
+    found = profile.collectives().filter(pl.col("ranks").list.len() == 4).collect()
+    assert found["durations_ns", "last_rank"].equals(true["durations_ns", "last_rank"])
+    waited = profile.rank_stats().collect()["waited_ns"].sum()
+    assert waited == true["waited_ns"].sum()
+
+
 def test_collectives_of_two_groups_and_of_missing_ranks(tmp_path):
     def collective(at, dur, name, group, size):
         described = {"Collective name": name, "Process Group Name": group, "Group size": size}
@@ -272,6 +363,21 @@ def test_diff_compares_calls_whatever_their_kernels(two_gpus):
         changes = before.diff(after, by=by).drop_nulls(by).collect()
         assert changes["calls_before"].equals(changes["calls_after"], check_names=False)
         assert changes["change_percent"].max() == pytest.approx(100)
+
+
+def test_a_checkpoints_second_call_of_a_module_is_no_noise(tmp_path):
+    trace = json.loads(text_of(name := "kineto/mi300x-hip6.4-resnet-ddp-rank0of8.json.gz"))
+    for its in trace["traceEvents"]:
+        if its.get("cat") == "kernel" and "batch_norm_backward" in its["name"]:
+            its["dur"] *= 2
+    (tmp_path / "after.json").write_text(json.dumps(trace))
+    changes = rp.scan(real(name)).diff(rp.scan(tmp_path), by="module").collect()
+    assert changes.filter(module="BatchNorm2d_1")["verdict"].item() == "slower"
+
+
+def test_a_table_has_no_rate_for_a_row_that_is_hardly_modelled(capsys):
+    table = run(capsys, "operators", real("graphs/vllm-piecewise.json.gz"), "--by", "step")[1]
+    assert "156 ms" in table and "TFLOP" not in table
 
 
 def calls_of(path, *kernels, dims=([8, 8],), grid=1):
@@ -359,6 +465,7 @@ def test_no_rank_is_blamed_while_one_has_no_trace(tmp_path, capsys):
     for rank in (0, 1, 3):
         shutil.copy(real(f"ranks/rank{rank}.json.gz"), tmp_path)
     answer = " ".join(run(capsys, "summary", tmp_path)[1].split())
+    assert "only 3 of the job's 4 ranks" in rp.scan(tmp_path).diagnostics.collect()["message"][0]
     assert "or for the 1 rank with no trace here" in answer and "holds the job up" not in answer
 
 

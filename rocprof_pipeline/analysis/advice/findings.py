@@ -12,9 +12,10 @@ from rocprof_pipeline.analysis import verdicts
 from rocprof_pipeline.analysis.advice import kernel_rules, timeline_rules
 from rocprof_pipeline.analysis.advice.rule import Found, Rule
 from rocprof_pipeline.analysis.advice.timeline import Timeline, timelines
-from rocprof_pipeline.analysis.answers import TOTAL_NS, has_times, timed
+from rocprof_pipeline.analysis.answers import TOTAL_NS, has_times, intervals, timed
 from rocprof_pipeline.analysis.bottlenecks import Peaks
 from rocprof_pipeline.analysis.busy import with_work
+from rocprof_pipeline.analysis.gaps import hidden_ns
 from rocprof_pipeline.analysis.kernels import Gpus, Kernel, figures_of
 from rocprof_pipeline.analysis.peaks import checked
 from rocprof_pipeline.planning.goals import ADVICE_FIGURES, countable
@@ -28,6 +29,8 @@ from rocprof_pipeline.tables.errors import ProfilerError, nearest
 LEAST_OF_KERNEL, LEAST_OF_RUN = 0.05, 0.01
 # The most kernels that are judged where there are no times to choose them by.
 _MOST_UNTIMED = 100
+# Of a stretch that a filter keeps. Kernels of its neighbours can reach into it on other streams.
+_MOST_HIDDEN = 0.02
 _FIGURES = verdicts.FIGURES | ADVICE_FIGURES
 # Beside its `needs`, what a rule takes to give its whole answer.
 _ALSO_WANTED = {
@@ -103,6 +106,20 @@ class Advice:
     @cached_property
     def is_plain(self) -> bool:
         """Whether the gaps between kernels are the program's own."""
+        return self.is_traced_alone and not self.hides_kernels
+
+    @cached_property
+    def hides_kernels(self) -> bool:
+        """Whether the filters take kernels from among those that they keep, and so leave holes."""
+        if not self.capture.filters:
+            return False
+        kept = intervals(self.capture.table("dispatches")).group_by("agent_id")
+        spans = kept.agg(pl.min("start_ns"), pl.max("end_ns")).collect()
+        whole = (spans["end_ns"] - spans["start_ns"]).sum()
+        return bool(hidden_ns(self.capture, spans).sum() > _MOST_HIDDEN * float(whole))
+
+    @cached_property
+    def is_traced_alone(self) -> bool:
         source = self.capture.scope.capture
         timing = source.description.timing_pass
         is_counted = any(each.pass_id == timing for each in source.read_layouts())
@@ -132,7 +149,9 @@ class Advice:
         if not (self.is_plain and self.timelines):
             lacking[timeline_rules.PLAIN_TRACE] = "a --kernel-trace without counters"
         for rule in timeline_rules.RULES:
-            if names := [lacking[need] for need in rule.needs if need in lacking]:
+            if self.hides_kernels:
+                found[rule.name] = ["a filter that keeps a stretch of time whole"]
+            elif names := [lacking[need] for need in rule.needs if need in lacking]:
                 found[rule.name] = names
         return found
 
@@ -144,7 +163,7 @@ class Advice:
         wanted = [f"counters for {counting} kernel rule{'s' * (counting > 1)}"] * bool(counting)
         if not any(gpus.frame["total_ns"].count() for gpus in self.gpus):
             wanted.insert(0, "kernel times (--kernel-trace)")
-        elif not self.is_plain:
+        elif not self.is_traced_alone:
             wanted.append("a trace without counters, for the timeline")
         elif not has_times(self.capture.unfiltered(), "api_calls"):
             wanted.append("HIP calls (--hip-trace), for the causes of gaps")
@@ -239,7 +258,8 @@ class Advice:
         """Of several GPUs, the one with the most to gain stands for all."""
         lines = self.timelines
         replaced = {rule.name for rule in self.own_rules}
-        for rule in [*timeline_rules.RULES, *timeline_rules.OF_THE_JOB] if lines else ():
+        of_gpus = () if self.hides_kernels else timeline_rules.RULES
+        for rule in [*of_gpus, *timeline_rules.OF_THE_JOB] if lines else ():
             if rule.name in replaced or (
                 timeline_rules.PLAIN_TRACE in rule.needs and not self.is_plain
             ):

@@ -17,6 +17,8 @@ _MOST_NAMED = 3
 _PLAINER = {"record_param_comms": "collectives"}
 # A smaller share of the kernels' time needs no word.
 _NOTABLE = 0.1
+# Rates that are of a smaller share of a row's time would be taken for the row's.
+_MODELLED = 0.8
 _LINK = ["process_key", "correlation_id"]
 
 
@@ -30,6 +32,8 @@ def shown(selection: Selection, keys: Sequence[str]) -> pl.DataFrame:
     )
     if not stats["gpu_ns"].sum():
         return stats.select(names, "calls", "host_ns")
+    is_modelled = pl.col("gpu_busy_ns") >= _MODELLED * pl.col("kernel_ns")
+    stats = stats.with_columns(pl.when(is_modelled).then(pl.col(_RATES)))
     return stats.filter((pl.col("kernels") > 0) | pl.col("flops").is_not_null()).select(
         *(names, pl.col("calls").replace(0, None), "kernels", "kernel_ns", "percent"),
         *(pl.col(_RATES[:2]).round(3), *_RATES[2:]),
