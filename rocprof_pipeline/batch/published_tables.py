@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import polars as pl
 
 from rocprof_pipeline.analysis import summaries
 from rocprof_pipeline.analysis.answers import timed
+from rocprof_pipeline.profile.stored_metrics import late_summaries
 from rocprof_pipeline.query.journal import Journal
 from rocprof_pipeline.query.scope import CAPTURE_COLUMNS, DISPATCH_SCHEMA, Options
 from rocprof_pipeline.query.selection import Selection
@@ -66,7 +68,8 @@ def _kernel_summaries(capture: StoredCapture) -> Iterator[pl.DataFrame]:
 
 def _kernel_metrics(capture: StoredCapture) -> Iterator[pl.DataFrame]:
     names = {entry.formula_id: entry.metric for entry in capture.manifest.metrics}
-    for frame in capture.parts.current("metric_summaries"):
+    late = (frame for _, frames in late_summaries(capture) for frame in frames.values())
+    for frame in chain(capture.parts.current("metric_summaries"), late):
         own = frame.filter(by="kernel_name").select(
             "value", kernel_name="name", metric=pl.col("formula_id").replace(names)
         )

@@ -34,7 +34,7 @@ def publish(
 
     The result has a row for each capture that was `published`, `withdrawn` or `failed`. `force`
     takes over tables that another lake has published. `progress` is called with how many of how
-    many tables are done.
+    many steps are done.
 
     >>> import tempfile, polars as pl, rocprof_pipeline as rp
     >>> lake, tables = tempfile.mkdtemp(), tempfile.mkdtemp()
@@ -83,38 +83,47 @@ def _round(
     manifests = {manifest.capture_id: manifest for manifest in catalog.manifests()}
     # What is published of a damaged capture stays as it is.
     errors = dict(catalog.damaged)
+    # All are drafted before one is committed, so that a capture that fails is in none of them.
+    wanted, steps, progress = {}, 2 * len(tables), progress or (lambda *_: None)
     for done, table in enumerate(tables, 1):
-        for its in _bring_in_step(source, table, manifests, errors, drafts / table.name):
+        wanted[table] = _draft(source, table, manifests, errors, drafts / table.name)
+        progress(done, steps)
+    for done, (table, revisions) in enumerate(wanted.items(), len(tables) + 1):
+        for its in _commit(table, revisions, errors, drafts / table.name):
             name = manifests[its].capture.name if its in manifests else its
             results[its] = Result(name, its, "published" if its in manifests else "withdrawn", None)
-        if progress:
-            progress(done, len(tables))
+        progress(done, steps)
     for its, error in errors.items():
         results[its] = Result(error.source, its, "failed", error.cause)
         is_done &= not isinstance(error, Superseded)
     return is_done
 
 
-def _bring_in_step(
+def _draft(
     source: Lake,
     table: Published,
     manifests: dict[str, Manifest],
     errors: dict[str, SourceError],
     draft: Path,
-) -> set[str]:
-    """Gives the captures whose rows have changed."""
+) -> dict[str, str]:
+    """Writes the rows that the table lacks, and gives the revision of each capture with rows."""
     declared, known = PUBLISHED_TABLES[table.name], table.revisions or {}
     bases = ((manifest, declared.basis(manifest)) for manifest in manifests.values())
     columns = declared.schema.names()
     wanted = {its.capture_id: digest(basis, its.agents, columns) for its, basis in bases if basis}
     new = [manifests[its] for its in wanted if wanted[its] != known.get(its) and its not in errors]
-    is_known = table.revisions is not None and (table.exists or table.name not in ALWAYS)
-    if is_known and not new and known.keys() <= {*wanted, *errors}:
-        return set()
-    schema = pl.DataFrame(schema=declared.schema).to_arrow().schema
-    with open_writer(draft, schema, compression="lz4") as writer:
+    with open_writer(draft, _schema(table), compression="lz4") as writer:
         for frame in regrouped(_frames(source, declared, new, errors)):
             writer.write_table(frame.to_arrow())
+    return wanted
+
+
+def _commit(
+    table: Published, wanted: dict[str, str], errors: dict[str, SourceError], draft: Path
+) -> set[str]:
+    """Gives the captures whose rows have changed."""
+    known, schema = table.revisions or {}, _schema(table)
+    is_known = table.revisions is not None and (table.exists or table.name not in ALWAYS)
     kept = {its: known[its] for its in errors if its in known}
     revisions = {its: wanted[its] for its in wanted if its not in errors} | kept
     changed = {its for its in {*known, *revisions} if known.get(its) != revisions.get(its)}
@@ -123,6 +132,10 @@ def _bring_in_step(
         table.replace(changed if changed & known.keys() else (), rows, revisions)
     draft.unlink()
     return changed
+
+
+def _schema(table: Published) -> pa.Schema:
+    return pl.DataFrame(schema=PUBLISHED_TABLES[table.name].schema).to_arrow().schema
 
 
 def _frames(

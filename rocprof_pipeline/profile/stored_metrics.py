@@ -1,7 +1,7 @@
 """Metrics of a stored capture, computed from its counters and stored beside them."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -93,8 +93,18 @@ def carried(lake: Lake, new: Manifest, old: Manifest, drafts: Drafts) -> list[St
 
 def summarised_metrics(capture: StoredCapture, drafts: Drafts) -> list[StoredMetric]:
     """The current metrics that version 1 stored, each with a summary, which is published."""
-    manifest, entries = capture.manifest, []
-    for entry in (entry for entry in manifest.current_metrics if not entry.summary):
+    entries = []
+    for entry, frames in late_summaries(capture):
+        drafts.publish_to(capture.lake.folder, _drafted(capture.manifest, frames, drafts))
+        entries.append(entry)
+    return entries
+
+
+def late_summaries(
+    capture: StoredCapture,
+) -> Iterator[tuple[StoredMetric, dict[Part, pl.DataFrame]]]:
+    """The same, with their rows, and nothing is written."""
+    for entry in (entry for entry in capture.manifest.current_metrics if not entry.summary):
         scope = Scope(capture, Options(definitions=_definitions_of(entry, capture.parts, capture)))
         try:
             (formula,) = formulas_of((), {entry.metric: entry.asked})
@@ -103,9 +113,7 @@ def summarised_metrics(capture: StoredCapture, drafts: Drafts) -> list[StoredMet
             raise
         except ProfilerError:  # This release cannot compute it. Its launches' values stay.
             continue
-        drafts.publish_to(capture.lake.folder, _drafted(manifest, frames, drafts))
-        entries.append(replace(entry, summary=summary))
-    return entries
+        yield replace(entry, summary=summary), frames
 
 
 def _drafted(manifest: Manifest, frames: Mapping[Part, pl.DataFrame], drafts: Drafts) -> list[str]:

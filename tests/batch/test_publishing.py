@@ -13,7 +13,7 @@ from polars.testing import assert_frame_equal
 import rocprof_pipeline as rp
 from rocprof_pipeline.store import delta
 from tests.cli.running import run
-from tests.store.lakes import contents, in_order, write_night, write_run
+from tests.store.lakes import VERSION_1, contents, in_order, write_night, write_run
 
 pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
 
@@ -133,6 +133,21 @@ def test_a_damaged_capture_is_named_and_the_others_are_published(lake, tmp_path,
     assert code == 1 and "1 failed, 1 published" in errors and harmed in output
     for name in ("launches", "captures"):
         assert set(read(tmp_path / "tables", name)["capture_id"]) == {sound}
+
+
+def test_a_capture_whose_samples_are_damaged_is_in_no_table(lake, tmp_path):
+    harmed, sound = (rp.simulate(seed=n).write(lake)["capture_id"].item() for n in range(2))
+    (lake / "samples" / harmed / "data.parquet").write_bytes(b"PAR1")
+    assert rp.publish(lake, tmp_path / "tables")["status"].to_list() == ["published", "failed"]
+    for name in ("agents", "launches", "kernel_summaries", "counters", "captures"):
+        assert set(read(tmp_path / "tables", name)["capture_id"]) == {sound}
+
+
+def test_the_metrics_of_a_lake_of_version_1_are_published_by_kernel(tmp_path):
+    rp.publish(VERSION_1, tmp_path)
+    expected = rp.scan(VERSION_1).metrics(value="reduce(TCC_HIT,max)", by="kernel_name").collect()
+    found = read(tmp_path, "kernel_metrics").select(expected.columns)
+    assert_frame_equal(in_order(found), in_order(expected))
 
 
 def test_other_files_and_the_tables_of_another_lake_are_left_alone(lake, tmp_path):

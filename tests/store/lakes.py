@@ -4,6 +4,7 @@ import json
 import shutil
 import warnings
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import polars as pl
 from polars.testing import assert_frame_equal
@@ -11,6 +12,7 @@ from polars.testing import assert_frame_equal
 import rocprof_pipeline as rp
 from rocprof_pipeline.tables.declarations import TABLES
 
+VERSION_1 = Path(__file__).with_name("version_1")
 RUNS = {
     "csv": "cases/ratio-of-totals/csv",
     "json": "cases/tcc-channels/json",

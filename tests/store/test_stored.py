@@ -1,7 +1,5 @@
 """A lake gives what its sources gave."""
 
-from pathlib import Path
-
 import numpy as np
 import polars as pl
 import pyarrow.parquet as pq
@@ -12,11 +10,10 @@ import rocprof_pipeline as rp
 from rocprof_pipeline.store import samples as stored_samples
 from rocprof_pipeline.store.folders import DiskFolder
 from rocprof_pipeline.store.stored import open_lake
-from tests.store.lakes import assert_same_tables, edit_manifest, in_order
+from tests.store.lakes import VERSION_1, assert_same_tables, edit_manifest, in_order
 
 pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
 
-VERSION_1 = Path(__file__).with_name("version_1")
 WHOLE = ("GPU_UTIL", "VALUBusy", "FETCH_SIZE", "TA_BUSY_avr", "reduce(TCC_HIT,min)/0")
 
 
