@@ -23,7 +23,8 @@ from rocprof_pipeline.store import packs
 from rocprof_pipeline.store.catalog import LakeCatalog
 from rocprof_pipeline.store.lake import Lake, Location, Superseded, is_id
 from rocprof_pipeline.store.manifests import Manifest
-from rocprof_pipeline.store.schemas import STORED, manifest_name, spent_files
+from rocprof_pipeline.store.parts import Parts
+from rocprof_pipeline.store.schemas import DERIVED, STORED, manifest_name, spent_files
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError
 
 
@@ -57,7 +58,7 @@ def remove(
     is_by_id = not (choice.tags or choice.before or samples_only)
     damaged = [its for its in named if its in catalog.damaged and is_by_id]
     results = [
-        Result(opened.folder.location, its, "failed", "the lake has no such capture")
+        Result(opened.folder.location, its, "failed", _absence(catalog, its))
         for its in named
         if not (catalog.find(its) or its in damaged)
     ]
@@ -125,6 +126,12 @@ def _done(manifest: Manifest, samples_only: bool) -> Result:
     return Result(manifest.capture.name, manifest.capture_id, "removed", ", ".join(remarks) or None)
 
 
+def _absence(catalog: LakeCatalog, capture_id: str) -> str:
+    if capture_id in catalog.damaged:
+        return "its manifest is damaged, so it can only be removed whole, by its ID alone"
+    return "the lake has no such capture"
+
+
 def _of_damaged(capture_id: str) -> Result:
     return Result(manifest_name(capture_id), capture_id, "removed", "its manifest is damaged")
 
@@ -151,7 +158,8 @@ def _drop_samples(lake: Lake, choice: _Choice, seen: Manifest) -> Result | None:
         return now.without_samples() if choice.holds_for(now) else now
 
     try:
-        summarised(lake, seen)  # It is the last chance.
+        if not seen.samples_dropped:
+            _read_derived(Parts(lake, summarised(lake, seen)))  # It is the last chance.
         with lake.drafts(seen.capture_id) as drafts:
             manifest = seen if seen.samples_dropped else lake.add(seen, dropped, drafts)
             lake.folder.remove_files(spent_files(manifest))
@@ -160,6 +168,13 @@ def _drop_samples(lake: Lake, choice: _Choice, seen: Manifest) -> Result | None:
     except SourceError as error:
         return failure(seen, error)
     return _done(seen, True) if manifest.samples_dropped and not seen.samples_dropped else None
+
+
+def _read_derived(parts: Parts) -> None:
+    """Raises if a summary or a metric is damaged, which only the samples could make good."""
+    for part in (part for part in parts.rows if part.table in DERIVED):
+        for _ in parts.frames(part):
+            pass
 
 
 def _remove_damaged(lake: Lake, capture_id: str) -> Result:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 import pyarrow as pa
+from polars.exceptions import PolarsError
 from xxhash import xxh3_64_intdigest
 
 from rocprof_pipeline.readers.locations import MANIFESTS
@@ -283,7 +284,7 @@ def read_derived(folder: Folder, name: str, schema: pl.Schema) -> Derived:
     version = None
     with folder.naming(name), suppress(FileNotFoundError):
         content, version = folder.read(name)
-        with suppress(OSError, ValueError, pa.ArrowException):
+        with suppress(OSError, ValueError, LookupError, pa.ArrowException, PolarsError):
             reader = open_reader(pa.BufferReader(content), read_dictionary=[*_LONG & {*schema}])
             stated = (reader.schema_arrow.metadata or {}).items()
             facts = {key.decode(): value.decode() for key, value in stated}

@@ -1,5 +1,6 @@
 """Compacting and removing change where rows lie, and never what the others' queries give."""
 
+import re
 import shutil
 from datetime import timedelta
 from pathlib import Path
@@ -13,6 +14,7 @@ from rocprof_pipeline.store import packs
 from rocprof_pipeline.tables.declarations import TABLES
 from tests.cli.running import run
 from tests.store.lakes import (
+    VERSION_1,
     assert_same_tables,
     contents,
     day,
@@ -25,7 +27,6 @@ from tests.store.lakes import (
 
 pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
 
-VERSION_1 = Path(__file__).with_name("version_1")
 QUERIES = (
     lambda lake: lake.metrics("GPU_UTIL", "reduce(TCC_HIT*TCC_HIT,max)"),
     lambda lake: lake.metrics("GPU_UTIL", by=["capture_id", "kernel_name"]),
@@ -133,6 +134,16 @@ def test_the_catalog_is_rebuilt_from_the_manifests(original, lake, harm):
     rp.compact(lake)
     assert pl.read_parquet(lake / "_catalog/manifests.parquet").height == 3
     assert pl.read_parquet(lake / "_catalog/summaries.parquet").height >= 15
+
+
+def test_a_flipped_bit_in_the_footer_of_a_catalog_file_only_costs_time(lake):
+    """Pages have checksums, and the footer has none."""
+    rp.compact(lake)
+    expected, path = rp.scan(lake).history().collect(), lake / "_catalog/summaries.parquet"
+    sound = path.read_bytes()
+    for place in (its.start() for its in re.finditer(b"short_name", sound)):
+        path.write_bytes(sound[:place] + b"c" + sound[place + 1 :])
+        assert_frame_equal(rp.scan(lake).history().collect(), expected)
 
 
 def test_a_capture_whose_pack_is_lost_is_mended_from_its_source(tmp_path):
