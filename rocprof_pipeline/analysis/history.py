@@ -1,6 +1,6 @@
 """Kernels, ranges or other groups over many runs, and the runs at which they changed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -39,7 +39,7 @@ class History:
     selection: Selection
     keys: list[str]
     formulas: dict[str, str]
-    judging: bool = False
+    judging: Collection[str] | None = None
 
     @classmethod
     def of(
@@ -71,6 +71,10 @@ class History:
 
     def frame(self, columns: Sequence[str]) -> pl.DataFrame:
         """At least `columns`, and `RUN` and `SERIES`, in the order of the runs."""
+        return self.with_runs(columns)[1]
+
+    def with_runs(self, columns: Sequence[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """All runs that are chosen, those without rows too, and the `frame`."""
         wanted = {title: text for title, text in self.formulas.items() if title in columns}
         runs, rows = self.read(wanted)
         if runs.height > 1 and (untimed := runs["run_time"].null_count()):
@@ -79,7 +83,7 @@ class History:
         if not _CHANGE.keys().isdisjoint(columns):
             rows = rows.hstack(self._change_columns(runs, rows, "causes" in columns))
         described = [name for name in runs.columns if name in columns and name not in rows.columns]
-        return rows.hstack(runs[described][rows[RUN]]) if described else rows
+        return runs, rows.hstack(runs[described][rows[RUN]]) if described else rows
 
     def read(self, formulas: dict[str, str]) -> tuple[pl.DataFrame, pl.DataFrame]:
         runs, rows = RunRows(self.selection, self.keys, formulas, self.judging).read()

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,9 +14,11 @@ from rocprof_pipeline.assembly.capture import Capture
 from rocprof_pipeline.query.lazy import about, columns_of
 from rocprof_pipeline.query.selection import Selection
 from rocprof_pipeline.store.catalog import DESCRIBED
+from rocprof_pipeline.store.lake import Superseded
 from rocprof_pipeline.store.manifests import Manifest
 from rocprof_pipeline.store.stored import Scan, StoredCapture
 from rocprof_pipeline.store.summaries import read_summaries
+from rocprof_pipeline.tables.diagnostics import Diagnostic
 from rocprof_pipeline.tables.errors import SourceError
 from rocprof_pipeline.tables.frames import frame_schema
 
@@ -28,7 +30,8 @@ _OF_KERNELS = {"kernel_name", "short_name"}
 class RunRows:
     """`keys` and the filters each fall into those of whole runs, and those of groups within one.
 
-    With `judging`, captures beside a lake are `ON_TRIAL`, as the next of the runs that are chosen.
+    With `judging`, the captures of those IDs and those beside a lake are `ON_TRIAL`, as the next
+    of the runs that are chosen.
     """
 
     def __init__(
@@ -36,7 +39,7 @@ class RunRows:
         selection: Selection,
         keys: Sequence[str],
         formulas: dict[str, str],
-        judging: bool = False,
+        judging: Collection[str] | None = None,
     ) -> None:
         self._selection, self._formulas, self._judging = selection, formulas, judging
         self._tags = [key for key in keys if key in selection.options.tags]
@@ -54,6 +57,7 @@ class RunRows:
         if len(used) == 1 and used <= {*GROUPINGS}.intersection(self._keys):
             (self._by,) = used
         self._scans: list[Scan] = []
+        self._members: list[pl.DataFrame] = []  # For each lake, the summaries within groups.
 
     def read(self) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The runs in order, and for each `RUN` and group `calls`, `mean_ns` and the metrics."""
@@ -96,7 +100,8 @@ class RunRows:
             pl.col("tags", "architectures").fill_null([])
         )
         runs = _with_tags(runs, self._selection.options.tags)
-        is_new = runs[_SCAN].is_null() & (self._judging and bool(self._scans))
+        is_new = runs[_SCAN].is_null() | runs["capture_id"].is_in([*(self._judging or ())])
+        is_new &= self._judging is not None and bool(self._scans)
         runs = runs.hstack([is_new.alias(ON_TRIAL)])
         if self._of_runs:
             runs = runs.filter(pl.all_horizontal(self._of_runs) | pl.col(ON_TRIAL))
@@ -115,9 +120,15 @@ class RunRows:
                 RUN, digest=_DIGEST, architecture=pl.col("architectures").list.first()
             )
             chosen = own.join(scan.catalog.live["capture_id", "digest", "formulas"], "digest")
-            stored = read_summaries(scan.catalog, chosen, table, _left_to_the_capture)
+            stored = read_summaries(scan.catalog, chosen, table, self._failed)
             found = stored.filter(by=self._by).rename({"name": str(self._by)})
             yield chosen, found.join(own, "digest", maintain_order="left")
+
+    def _failed(self, manifest: Manifest, error: SourceError) -> None:
+        """A summary that cannot be read is made anew, unless the samples for that are gone."""
+        if manifest.samples_dropped and not isinstance(error, Superseded):
+            message = f"{error.cause} (capture {manifest.capture_id})"
+            self._selection.report(Diagnostic("damaged_capture", error.source, message))
 
     def _times(self, runs: pl.DataFrame) -> pl.DataFrame:
         schema = self._key_schema | dict.fromkeys(AMOUNTS, pl.Int64())
@@ -125,6 +136,7 @@ class RunRows:
         for _, stored in self._stored(runs, "summaries"):
             answered |= set(stored[RUN].unique().to_list())
             stored = stored.filter(self.of_launches) if self.of_launches else stored
+            self._members.append(stored)
             if self._by not in self._keys:
                 groups = stored.group_by(list(self._key_schema), maintain_order=True)
                 stored = groups.agg(pl.col(AMOUNTS).sum())
@@ -145,22 +157,27 @@ class RunRows:
             its: [pl.DataFrame(schema=self._key_schema | {its: pl.Float64()})] for its in formulas
         }
         answered: dict[str, set[int]] = {title: set() for title in formulas}
-        for chosen, stored in self._stored(runs, "metric_summaries") if self._by in on else ():
+        meant = {title: self._meaning(text, runs) for title, text in formulas.items()}
+        for number, (chosen, stored) in enumerate(self._stored(runs, "metric_summaries")):
             entries = chosen.select(RUN, "formulas").explode("formulas").unnest("formulas")
-            for title, text in self._formulas.items():
-                own = entries.filter(self._answers(text)).unique(RUN, keep="first")
+            stored = self._of_whole_groups(runs, stored, self._members[number])
+            for title, text in formulas.items():
+                own = entries.filter(self._answers(text, meant[title])).unique(RUN, keep="first")
                 values = stored.join(own[RUN, "formula_id"], [RUN, "formula_id"], "semi")
-                if "short_name" not in on:
-                    frames[title].append(values.select(*on, pl.col("value").alias(title)))
-                    answered[title] |= set(values[RUN].unique().to_list())
-        lacking = defaultdict[int, dict[str, str]](dict)
+                frames[title].append(values.select(*on, pl.col("value").alias(title)))
+                answered[title] |= set(values.filter("is_whole")[RUN].unique().to_list())
+        lacking, formulas = defaultdict[int, dict[str, str]](dict), meant
         for title, text in formulas.items():
-            formulas[title] = text = self._meaning(text)
+            left = set(range(runs.height)) - answered[title]
             # Stored for some, it is not looked for in the captures that have no counters.
-            is_counted = answered[title] and _takes_counters(text)
-            for run in set(range(runs.height)) - answered[title]:
+            is_counted = any(map(len, frames[title])) and _takes_counters(text)
+            for run in left:
                 if not is_counted or _may_have(self.capture_of(runs, run), "samples"):
                     lacking[run][title] = text
+            dropped = sum(_has_dropped(self.capture_of(runs, run)) for run in left)
+            if dropped and _takes_counters(text):
+                message = "it is null where no summary has it, in a run whose samples were dropped"
+                self._selection.report(Diagnostic("not_computable", title, message, dropped))
 
         def computed(run: int, capture: Selection) -> pl.DataFrame:
             from rocprof_pipeline.query.metrics import can_compute
@@ -184,18 +201,36 @@ class RunRows:
             self._selection.require(formulas_of((), nowhere))
         return map(pl.concat, frames.values())
 
-    def _answers(self, text: str) -> pl.Expr:
-        """Whether a stored metric is what `text` asks for. The scan's definitions come first."""
-        metric, asked, options = pl.col("metric"), pl.col("asked"), self._selection.options
-        if options.definitions or options.over_zero == 0:
-            return (metric == text) & (asked != text)
-        return (metric == text) | (asked == text)
+    def _of_whole_groups(
+        self, runs: pl.DataFrame, stored: pl.DataFrame, members: pl.DataFrame
+    ) -> pl.DataFrame:
+        """A metric of several kernels does not follow from theirs, so a run with such a group is
+        left to its samples. Without those it keeps its other groups, and is not `is_whole`."""
+        on = list(self._key_schema)
+        if set(on) <= set(stored.columns) and self._by in on:
+            return stored.with_columns(is_whole=True)
+        own = members.select(*dict.fromkeys([*on, "kernel_name"]), alone=pl.len().over(on) == 1)
+        own = own.with_columns(is_whole=pl.col("alone").all().over(RUN)).filter("alone")
+        partly = own.filter(~pl.col("is_whole"))[RUN].unique()
+        dropped = [run for run in partly if _has_dropped(self.capture_of(runs, run))]
+        own = own.filter(pl.col("is_whole") | pl.col(RUN).is_in(dropped))
+        values = stored[RUN, "kernel_name", "formula_id", "value"]
+        return values.join(own, [RUN, "kernel_name"], nulls_equal=True)
 
-    def _meaning(self, text: str) -> str:
-        """The name of a stored metric stands for the formula that was last stored under it."""
+    def _answers(self, text: str, meaning: str) -> pl.Expr:
+        """Whether a stored metric is what `text` asks for. The scan's definitions come first."""
+        is_meant, options = pl.col("asked") == meaning, self._selection.options
+        if options.definitions or options.over_zero == 0:
+            return is_meant & (pl.col("metric") == text) & (meaning != text)
+        return is_meant
+
+    def _meaning(self, text: str, runs: pl.DataFrame) -> str:
+        """The name of a stored metric stands for the formula that was last stored under it, for
+        one of the runs if it was for any."""
+        is_chosen = pl.col("digest").is_in(runs[_DIGEST].implode())
         for scan in self._scans:
-            entries = scan.catalog.live.select("run_time", "formulas").explode("formulas")
-            own = entries.unnest("formulas").filter(metric=text).sort("run_time")
+            entries = scan.catalog.live.select("run_time", "digest", "formulas").explode("formulas")
+            own = entries.unnest("formulas").filter(metric=text).sort(is_chosen, "run_time")
             if own.height:
                 return str(own["asked"][-1])
         return text
@@ -219,8 +254,8 @@ class RunRows:
         return [frame for frames in each(of_run, numbers) for frame in frames]
 
 
-def _left_to_the_capture(_: Manifest, __: SourceError) -> None:
-    """One whose summary cannot be read is summarised anew, which reports any damage."""
+def _has_dropped(capture: Capture) -> bool:
+    return isinstance(capture, StoredCapture) and bool(capture.manifest.samples_dropped)
 
 
 def _may_have(capture: Capture, table: str) -> bool:

@@ -7,7 +7,9 @@ polars is given only what it reads one way.
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from decimal import Decimal
 from itertools import pairwise
 from typing import TypeAlias
@@ -164,7 +166,7 @@ class _Translator:
         if token[0] == '"' and token[1:-1] not in self.schema:
             return "'{}'".format(token[1:-1].replace('""', '"').replace("'", "''"))
         if not _is_number(token):
-            return token
+            return _of_moments(token) if "run_time" in _flat(test) else token
         number = _NUMBER.fullmatch(token)
         if not number or (number[2] and number[2] not in _UNITS):
             raise ProfilerError(f"{token} is no number. The units are ns, us, ms, s, KiB and MiB.")
@@ -174,6 +176,17 @@ class _Translator:
         if not any(name.strip('"`').endswith(_ENDINGS[unit]) for name in _flat(test)):
             raise ProfilerError(f"{token} needs a column whose name ends in {_ENDINGS[unit]}.")
         return f"{(Decimal(digits) * _UNITS[unit]).normalize():f}"
+
+
+def _of_moments(token: str) -> str:
+    """polars compares no text with a time that has a zone. So both sides lose theirs, in UTC."""
+    if token == "run_time":
+        return "CAST(run_time AS TIMESTAMP)"
+    with suppress(ValueError):
+        if token[0] == "'" and ":" in token:
+            moment = datetime.fromisoformat(token[1:-1])
+            return f"'{moment.replace(tzinfo=None) - (moment.utcoffset() or timedelta())}'"
+    return token
 
 
 def _flat(parts: list[Part]) -> Iterator[str]:

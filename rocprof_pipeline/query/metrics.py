@@ -35,7 +35,7 @@ from rocprof_pipeline.query.scope import DISPATCH_SCHEMA
 from rocprof_pipeline.query.selection import By, Selection
 from rocprof_pipeline.query.spoilt import Mask, Reals, is_negative, negative
 from rocprof_pipeline.tables.diagnostics import Diagnostic
-from rocprof_pipeline.tables.errors import ProfilerError
+from rocprof_pipeline.tables.errors import ProfilerError, SourceError, Unavailable
 from rocprof_pipeline.tables.status import Status
 
 LAUNCH_COLUMNS = ("capture_id", "launch_key", "dispatch_id", "kernel_name", "duration_ns")
@@ -66,8 +66,11 @@ def metrics(
 
 def can_compute(selection: Selection, metric: str) -> bool:
     """Whether the captures that are left after the filters have its inputs."""
+    scopes = list(selection.scopes())
     try:
-        return is_computable(formulas_of([metric], {})[0], list(selection.scopes()))
+        return is_computable(formulas_of([metric], {})[0], scopes)
+    except (SourceError, Unavailable):
+        raise
     except ProfilerError:
         return False
 

@@ -1,6 +1,7 @@
 """One capture as a query sees it: with the user's options, and narrowed by filters."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -39,9 +40,14 @@ DISPATCH_SCHEMA = pl.Schema(
     }
 )
 _TELL_PASSES_APART = {"pass_id", "timed", "process_key", "pid", "dispatch_key"}
-# The columns that stand beside tags in statistics and in a history.
-_FIGURES = {"calls", "total_ns", "mean_ns", "percent", "change", "change_percent", "causes"}
-_FIGURES |= {"run_time_source", "tags_before", "tags_after", "noise_percent", "architectures"}
+# The columns that stand beside tags in the results of analyses, or on the way to them.
+_FIGURE = re.compile(
+    r"""(?!tag_)\w+_(ns|percent) | calls | kernels | percent | change | causes | runs
+    | run_time_source | tags_before | tags_after | architectures | partial | simulated | verdict
+    | evidence | measure | before | after | value | text | flops | bytes | bound | call | replay
+    | kept | work | table | row | len""",
+    re.VERBOSE,
+)
 
 _StoredDefinitions = tuple[tuple[str, str, str, str], ...]
 
@@ -72,7 +78,7 @@ def tag_columns(keys: Iterable[str]) -> dict[str, str]:
     for key in sorted(keys):
         # polars takes these for patterns of names.
         name = f"tag_{key}" if key == "*" or key.startswith("^") else key
-        while name in DISPATCH_SCHEMA or name in _FIGURES or name in columns:
+        while name in DISPATCH_SCHEMA or _FIGURE.fullmatch(name) or name in columns:
             name = f"tag_{name}"
         columns[name] = key
     return columns

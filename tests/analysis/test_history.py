@@ -182,6 +182,92 @@ def test_a_run_beside_the_lake_is_judged_whatever_its_tags_and_time(nights, tmp_
     assert code == 3 and "gemm: +8" in errors
 
 
+def test_a_named_run_is_judged_though_the_lake_has_it_and_a_later_one(nights, tmp_path, capsys):
+    lake = shutil.copytree(nights, tmp_path / "lake")
+    for night, factor in ((16, 2), (17, 1.06)):
+        write_night(lake, tmp_path, night, {"gemm": 1e5 * factor, "copy": 2e4})
+    assert run(capsys, "history", lake, "--threshold", "5")[0] == 0
+    assert run(capsys, "history", lake, tmp_path / "night16", "--threshold", "5")[0] == 3
+
+
+@pytest.mark.parametrize("lost", ["source", "_manifests", "summaries dispatches"])
+def test_no_older_run_passes_for_one_that_is_lost(nights, tmp_path, capsys, lost):
+    lake = shutil.copytree(nights, tmp_path / "lake")
+    newest = write_night(lake, tmp_path, 16, {"gemm": 1.06e5, "copy": 2e4})
+    for file in lake.rglob("*"):
+        if file.is_file() and newest in str(file) and set(file.parts) & set(lost.split()):
+            file.write_text("cut")
+    (empty := tmp_path / "out").mkdir()
+    named = [empty] * (lost == "source")
+    code, _, errors = run(capsys, "history", lake, *named, "--threshold", "5")
+    assert code == 1 and (str(empty) if named else newest) in errors.partition("error: ")[2]
+
+
+def nights_with(lake, *formulas):
+    for night, formula in enumerate(formulas):
+        simulated = rp.simulate(counters=["FETCH_SIZE"], dispatches=20, seed=night)
+        simulated.write(lake, time=day(night), metrics={"read": formula})
+    return lake
+
+
+def test_a_stored_name_means_its_latest_formula_in_every_run(tmp_path):
+    lake = rp.scan(nights_with(tmp_path, "FETCH_SIZE", "FETCH_SIZE*1024"))
+    found = lake.history("read", kib="FETCH_SIZE").collect()
+    assert found["read"].to_list() == pytest.approx((found["kib"] * 1024).to_list())
+
+
+@pytest.mark.parametrize("by", ["short_name", ["kernel_name", "short_name"]])
+def test_a_stored_metric_outlasts_the_samples_by_short_name(tmp_path, by):
+    before = rp.scan(nights_with(tmp_path, *["FETCH_SIZE"] * 2)).history("read", by=by).collect()
+    rp.remove(tmp_path, before=day(1), samples_only=True)
+    assert_frame_equal(rp.scan(tmp_path, strict=True).history("read", by=by).collect(), before)
+    with pytest.warns(rp.ProfilerWarning, match="samples were dropped"):
+        assert rp.scan(tmp_path).history("read", by=[]).collect()["read"].null_count() == 1
+
+
+def test_samples_stay_while_the_metrics_that_would_outlast_them_are_damaged(tmp_path):
+    before = rp.scan(nights_with(tmp_path, *["FETCH_SIZE"] * 2)).history("read").collect()
+    first, second = (next(tmp_path.glob(f"metric_summaries/{its}/*")) for its in ids_of(before))
+    first.write_text("cut")
+    assert rp.remove(tmp_path, before=day(9), samples_only=True).sort("status")[
+        "status"
+    ].to_list() == ["failed", "removed"]
+    assert_frame_equal(rp.scan(tmp_path).history("read").collect(), before)
+    second.write_text("cut")
+    with pytest.raises(rp.ProfilerError, match="metric_summaries"):
+        rp.scan(tmp_path, strict=True).history("read").collect()
+
+
+def ids_of(history):
+    return history["capture_id"].unique(maintain_order=True)
+
+
+@pytest.mark.parametrize("table", ["samples", "layouts", "agents"])
+def test_a_refused_request_gives_no_nulls(proxy, s3, tmp_path, table):
+    s3.upload(nights_with(tmp_path, *["duration_ns*2"] * 2), prefix := f"bucket/refused-{table}")
+    refused = next(tmp_path.glob(f"{table}/*")).name
+    proxy.follow(lambda request: "503" if f"/{table}/{refused}/" in request else None)
+    with pytest.raises(rp.ProfilerError, match="the store refused"):
+        rp.scan(f"s3://{prefix}").history("FETCH_SIZE").collect()
+
+
+@pytest.mark.parametrize("key", ["partial", "len", "recent_ns", "verdict"])
+def test_a_tag_yields_to_the_columns_of_results(tmp_path, capsys, key):
+    write_night(tmp_path / "lake", tmp_path, 0, {"gemm": 1000}, tags={key: "no"})
+    code, output, _ = run(capsys, "history", tmp_path / "lake", "--by", f"tag_{key}")
+    assert code == 0 and f"tag_{key}" in output
+
+
+@pytest.mark.parametrize(
+    "moment", ["'2026-01-15'", "'2026-01-15T01:00+01:00'", "timestamp '2026-01-14 23:59:59'"]
+)
+def test_where_compares_the_run_time_with_text(nights, capsys, moment):
+    output = run(capsys, "history", nights, "--where", f"run_time >= {moment}", "--format", "csv")[
+        1
+    ]
+    assert set(pl.read_csv(io.StringIO(output))["commit"]) == {"c14", "c15"}
+
+
 def test_simulated_histories_have_their_changes_found_and_few_false_alarms():
     noise, found, alarms = np.random.default_rng(1), 0, 0
     for _ in range(100):

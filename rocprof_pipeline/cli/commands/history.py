@@ -7,6 +7,7 @@ import typer
 from rocprof_pipeline.cli import options
 from rocprof_pipeline.cli.commands.diff import SLOWER
 from rocprof_pipeline.cli.output import claim, progress, say, show
+from rocprof_pipeline.tables.errors import ProfilerError, SourceError
 
 if TYPE_CHECKING:
     import polars as pl
@@ -54,8 +55,8 @@ def run(
     with progress("Reading"):
         selection = options.open_selection(sources, definitions, None, strict, where)
         asked = History.of(selection, (), options.formulas_in(metrics), by or "kernel_name")
-        asked = replace(asked, judging=threshold is not None)
-        rows = asked.frame([*asked.schema, "simulated", ON_TRIAL])
+        asked = asked if threshold is None else replace(asked, judging=_named_runs(sources))
+        runs, rows = asked.with_runs([*asked.schema, "simulated", ON_TRIAL])
     if rows["simulated"].any():
         say("note: this has simulated data, which says nothing about real hardware")
     if by_files := rows.filter(~pl.col(ON_TRIAL), run_time_source="file")[RUN].n_unique():
@@ -71,8 +72,33 @@ def run(
 
         history_chart(asked, rows).save(chart, inline=chart.suffix == ".html")
     if threshold is not None and judged is not None:
-        newest = judged.filter(pl.col(ON_TRIAL) | (pl.col(RUN) == rows[RUN].max()))
+        newest = judged.join(_newest(asked, runs, rows), RUN, "semi")
         _judge(asked, newest.drop_nulls("change_percent"), threshold)
+
+
+def _named_runs(sources: list[str]) -> set[str]:
+    """The IDs of the captures that are named beside a lake. A source without any is an error."""
+    from rocprof_pipeline.discovery.find import find
+
+    found = map(find, sources if len(sources) > 1 else ())
+    return {capture.read_id() for its in found if not its.lakes for capture in its.captures}
+
+
+def _newest(asked: "History", runs: "pl.DataFrame", rows: "pl.DataFrame") -> "pl.DataFrame":
+    """The runs to judge. If one cannot be, an older one must not pass in its place."""
+    from rocprof_pipeline.analysis.history_rows import ON_TRIAL, RUN
+    from rocprof_pipeline.readers.locations import MANIFESTS
+
+    newest = runs.filter(ON_TRIAL) if runs[ON_TRIAL].any() else runs.tail(1)
+    for lost in () if runs[ON_TRIAL].any() else asked.selection.options.journal.kept(None):
+        if lost.severity == "data_loss" and f"/{MANIFESTS}/" in lost.source:
+            cause = "this capture cannot be read, and may be the newest. Remove it, or name the run"
+            raise SourceError(lost.source, f"{cause} to judge after the lake.")
+    if newest.is_empty():
+        raise ProfilerError("There is no run to judge. Check the sources and --where.")
+    for capture_id in newest.join(rows.drop_nulls("mean_ns"), RUN, "anti")["capture_id"]:
+        raise ProfilerError(f"The run to judge, {capture_id}, has no kernel times that are chosen.")
+    return newest
 
 
 def _conclusions(asked: "History", rows: "pl.DataFrame", judged: "pl.DataFrame") -> None:
