@@ -25,8 +25,12 @@ Part: TypeAlias = "str | list[Part]"
 
 MAX_BRACKETS = 32
 
+_DATE = re.compile(
+    r"\d{4}-\d\d-\d\d(?:T[\d:.+Z-]+)?\b"
+)  # Without quotes, it would be a subtraction.
 _TOKEN = re.compile(
-    r"""'(?:[^']|'')*' | "(?:[^"]|"")*" | `[^`]*` | \.?\d(?:[eE][-+]\d|[\w.])* | \w+
+    _DATE.pattern
+    + r""" | '(?:[^']|'')*' | "(?:[^"]|"")*" | `[^`]*` | \.?\d(?:[eE][-+]\d|[\w.])* | \w+
     | <=> | [<>!=]= | <> | && | \|\| | !?~~?\*? | :: | // | \^@ | \S""",
     re.VERBOSE,
 )
@@ -43,7 +47,7 @@ _LISTING = (",", "WHEN", "THEN", "ELSE")
 
 def condition_of(text: str, schema: pl.Schema = DISPATCH_SCHEMA) -> pl.Expr:
     try:
-        tokens = _TOKEN.findall(text)
+        tokens = [f"'{its}'" if _DATE.match(its) else its for its in _TOKEN.findall(text)]
         return pl.sql_expr(_Translator(schema).condition(_grouped(iter(tokens))))
     except (ProfilerError, pl.exceptions.PolarsError) as error:
         cause = str(error).partition("\n")[0]
@@ -166,7 +170,7 @@ class _Translator:
         if token[0] == '"' and token[1:-1] not in self.schema:
             return "'{}'".format(token[1:-1].replace('""', '"').replace("'", "''"))
         if not _is_number(token):
-            return _of_moments(token) if "run_time" in _flat(test) else token
+            return _of_moments(token) if {"run_time", '"run_time"'} & {*_flat(test)} else token
         number = _NUMBER.fullmatch(token)
         if not number or (number[2] and number[2] not in _UNITS):
             raise ProfilerError(f"{token} is no number. The units are ns, us, ms, s, KiB and MiB.")
@@ -180,7 +184,7 @@ class _Translator:
 
 def _of_moments(token: str) -> str:
     """polars compares no text with a time that has a zone. So both sides lose theirs, in UTC."""
-    if token == "run_time":
+    if token.strip('"') == "run_time":
         return "CAST(run_time AS TIMESTAMP)"
     with suppress(ValueError):
         if token[0] == "'" and ":" in token:

@@ -190,6 +190,14 @@ def test_a_named_run_is_judged_though_the_lake_has_it_and_a_later_one(nights, tm
     assert run(capsys, "history", lake, tmp_path / "night16", "--threshold", "5")[0] == 3
 
 
+def test_each_named_run_is_judged_and_a_lake_of_one_is_a_run(nights, tmp_path, capsys):
+    for night, factor in ((16, 2), (17, 1.06)):
+        write_night(tmp_path / f"own{night}", tmp_path, night, {"gemm": 1e5 * factor})
+    gate = "--where", "model = 'llama'", "--threshold", "5"
+    assert run(capsys, "history", nights, tmp_path / "own17", *gate)[0] == 0
+    assert run(capsys, "history", nights, tmp_path / "own16", tmp_path / "own17", *gate)[0] == 3
+
+
 @pytest.mark.parametrize("lost", ["source", "_manifests", "summaries dispatches"])
 def test_no_older_run_passes_for_one_that_is_lost(nights, tmp_path, capsys, lost):
     lake = shutil.copytree(nights, tmp_path / "lake")
@@ -259,7 +267,8 @@ def test_a_tag_yields_to_the_columns_of_results(tmp_path, capsys, key):
 
 
 @pytest.mark.parametrize(
-    "moment", ["'2026-01-15'", "'2026-01-15T01:00+01:00'", "timestamp '2026-01-14 23:59:59'"]
+    "moment",
+    ["'2026-01-15'", "2026-01-15", "'2026-01-15T01:00+01:00'", "timestamp '2026-01-14 23:59:59'"],
 )
 def test_where_compares_the_run_time_with_text(nights, capsys, moment):
     output = run(capsys, "history", nights, "--where", f"run_time >= {moment}", "--format", "csv")[

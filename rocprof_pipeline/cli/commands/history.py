@@ -62,26 +62,34 @@ def run(
     if by_files := rows.filter(~pl.col(ON_TRIAL), run_time_source="file")[RUN].n_unique():
         say(f"note: {by_files:,} runs are placed by their files' times; convert --time sets one")
     is_whole = every_run or format != options.Format.table
-    judged = None if is_whole and threshold is None else latest(rows)
-    if is_whole or judged is None:
+    if is_whole:
         show(rows[list(asked.schema)], format)
     else:
-        _conclusions(asked, rows, judged)
+        _conclusions(asked, rows, latest(rows))
     if chart:
         from rocprof_pipeline.report.history_chart import history_chart
 
         history_chart(asked, rows).save(chart, inline=chart.suffix == ".html")
-    if threshold is not None and judged is not None:
-        newest = judged.join(_newest(asked, runs, rows), RUN, "semi")
-        _judge(asked, newest.drop_nulls("change_percent"), threshold)
+    if threshold is not None:
+        each = [
+            latest(rows.filter(~pl.col(ON_TRIAL) | is_own)).filter(is_own)
+            for is_own in (pl.col(RUN) == run for run in _newest(asked, runs, rows)[RUN])
+        ]
+        _judge(asked, pl.concat(each).drop_nulls("change_percent"), threshold)
 
 
 def _named_runs(sources: list[str]) -> set[str]:
-    """The IDs of the captures that are named beside a lake. A source without any is an error."""
-    from rocprof_pipeline.discovery.find import find
+    """The IDs of the captures that are named beside a lake. A source without any is an error.
 
-    found = map(find, sources if len(sources) > 1 else ())
-    return {capture.read_id() for its in found if not its.lakes for capture in its.captures}
+    A later lake of one capture, as `record` writes, is such a run.
+    """
+    from rocprof_pipeline.discovery.find import find
+    from rocprof_pipeline.store.stored import open_lake
+
+    found = [find(source) for source in sources] if len(sources) > 1 else []
+    lakes = (open_lake(lake, lambda *_: None) for its in found[1:] for lake in its.lakes)
+    named = {capture.read_id() for its in found if not its.lakes for capture in its.captures}
+    return named | {captures[0].read_id() for captures in lakes if len(captures) == 1}
 
 
 def _newest(asked: "History", runs: "pl.DataFrame", rows: "pl.DataFrame") -> "pl.DataFrame":
@@ -143,7 +151,8 @@ def _judge(asked: "History", newest: "pl.DataFrame", threshold: float) -> None:
     keys = (pl.col(key).cast(pl.String) for key in asked.keys if key != "tags")
     name = cut(pl.concat_str(pl.lit("-"), *keys, separator=" ", ignore_nulls=True), 100)
     if slower.height:
-        say(f"{slower.height:,} slowed by more than {threshold:g}% in {slower['capture_id'][0]}:")
+        runs = ", ".join(slower["capture_id"].unique(maintain_order=True))
+        say(f"{slower.height:,} slowed by more than {threshold:g}% in {runs}:")
         for text, change in slower.sort(-percent).select(name, percent).head(_MOST_ROWS).rows():
             say(f"{text}: {change:+.1f}%")
         raise typer.Exit(SLOWER)
