@@ -227,6 +227,16 @@ def test_a_cut_database_is_partial(tmp_path):
     assert profile.captures.collect()["partial"].item()
 
 
+def test_a_table_beyond_the_cut_does_not_cost_the_others(tmp_path):
+    whole = text_of("rpd/llm-graphs.rpd.gz")
+    (tmp_path / "cut.rpd").write_bytes(whole[:2_560_819])
+    counts = (
+        rp.scan(its).dispatches.collect().height
+        for its in (tmp_path, real("rpd/llm-graphs.rpd.gz"))
+    )
+    assert len(set(counts)) == 1
+
+
 def test_the_lake_gives_the_same_answers(tmp_path):
     sources = [real(name) for name in ("fused", "graphs/vllm-decode.json.gz", "rpd/matmul.rpd")]
     files = rp.scan([*sources, real("graphs/vllm-decode-capture.json.gz"), real("markers")])

@@ -110,6 +110,8 @@ class Database:
             ):
                 connection = Connection(handle, self.file.name)
                 connection.query("PRAGMA trusted_schema = OFF")
+                if self.loss:  # Or one table that lay beyond the cut would cost all the others.
+                    connection.query("PRAGMA writable_schema = ON")
                 yield connection
         except adbc.Error as error:
             raise SourceError(self.file.name, "SQLite cannot open it") from error
