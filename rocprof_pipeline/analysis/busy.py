@@ -77,7 +77,7 @@ def _leads(kernels: pl.DataFrame) -> pl.Series:
     found = np.zeros(kernels.height, np.bool_)
     timed = kernels.with_row_index().drop_nulls("end_ns").sort("end_ns")
     ranks = timed.partition_by("process_key", "agent_id")
-    if len({its.height for its in ranks}) < 2 or kernels["host"].n_unique() > 1:
+    if len(ranks) < 2 or timed.height == len(ranks) or kernels["host"].n_unique() > 1:
         return pl.Series(found)
     ends = [its["end_ns"].to_numpy() for its in ranks]
     latest = max(ends, key=lambda own: own[0])

@@ -31,9 +31,9 @@ def _of_capture(capture: Selection) -> pl.LazyFrame:
     # No rank can finish these before all have come, so they end together unless clocks differ.
     waits_for_all = pl.col("kind").is_in(_MUTUAL) & (pl.len() > 1)
     apart = pl.when(waits_for_all).then(_END.max() - _END.min() - DURATION.min() // 10)
-    kernels = kernels.with_columns(apart=apart.over(identity)).with_columns(
-        pl.col("apart").min().over("process_group", "group_ranks").fill_null(0)
-    )
+    of_all = pl.col("apart").filter(pl.col("members") == pl.max("members"))
+    kernels = kernels.with_columns(apart=apart.over(identity), members=pl.len().over(identity))
+    kernels = kernels.with_columns(of_all.min().over("process_group", "group_ranks").fill_null(0))
     if capture.filters:
         kept = capture.table("dispatches").select("dispatch_key", kept=True)
         kernels = kernels.join(kept, "dispatch_key", "left").filter(

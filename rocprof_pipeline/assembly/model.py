@@ -12,7 +12,7 @@ import polars as pl
 from rocprof_pipeline.assembly.keys import Rows
 from rocprof_pipeline.assembly.ranges import NO_RANGE, Tree, or_null
 from rocprof_pipeline.readers.frameworks.messages import IS_OPERATOR, operators_in
-from rocprof_pipeline.readers.frameworks.steps import MAY_BE_STEP, step_of
+from rocprof_pipeline.readers.frameworks.steps import steps_among
 from rocprof_pipeline.tables.declarations import PROCESS_COLUMNS
 from rocprof_pipeline.tables.frames import conform, durations, frame_schema, mapped
 
@@ -47,13 +47,11 @@ class Model:
             )
             operators = pl.concat([operators, conform(marked, operators.schema)])
             modules = pl.concat([modules, marked.drop_nulls("module").select(modules.columns)])
-        names = names.filter(names.str.contains(MAY_BE_STEP))
-        if names.str.starts_with("ProfilerStep#").any():  # A bare `step` is then the optimizer's.
-            names = names.filter(names.str.contains(r"\d"))
-        steps = ranges.filter(pl.col("name").is_in(names.implode()))
-        labels = mapped(steps["name"], _label, pl.String())
+        known = {name: step.label for name, step in steps_among(names).items()}
+        steps = ranges.filter(pl.col("name").is_in(list(known)))
+        labels = mapped(steps["name"], known.get, pl.String())
         # A step is the whole process's: autograd works for it on other threads.
-        steps = steps.with_columns(name=labels, thread_id=pl.lit(0, pl.Int64)).drop_nulls("name")
+        steps = steps.with_columns(name=labels, thread_id=pl.lit(0, pl.Int64))
         self.operators = _tree(operators.rename({"operator": "name"}))
         self.modules = _tree(modules.rename({"module": "name"}))
         self.steps = _tree(steps)
@@ -175,11 +173,6 @@ class Model:
         for rows in list(tree.levels())[1:]:
             found[rows] = np.where(found[rows] == NO_RANGE, found[tree.parents[rows]], found[rows])
         return found
-
-
-def _label(name: str | None) -> str | None:
-    step = step_of(name or "")
-    return step.label if step else None
 
 
 def _tree(calls: pl.DataFrame) -> Tree:

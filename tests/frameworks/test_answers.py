@@ -47,6 +47,8 @@ def one_call(tmp_path, name, dims, types, values=None, **options):
         ("aten::_scaled_dot_product_flash_attention", [*QKV, [], []], BF16, None, None, None),
         ("aten::native_layer_norm", [[2, 8], [], [8], [8]], "float", None, 112, 4 * 48),
         ("aten::add", [[4, 1], [3], []], BF16, None, 12, 2 * 19),
+        ("aten::sum", [[2, 5], []], "float", ["", "[0]"], 10, 4 * 15),
+        ("aten::mm", [[3, 4], [4, 5], []], BF16, ["", "", "6"], 120, 2 * 32 + 4 * 15),
         ("aten::mm", [[], []], "float", None, None, None),
     ],
 )
@@ -190,6 +192,20 @@ def test_alike_graphs_without_a_batch_size_match_only_as_the_pieces_of_a_step(tm
     assert flops_of_replays(tmp_path, *unlabelled, replays=2)[0].item() == 64 + 32
 
 
+def test_a_graph_that_was_captured_twice_matches(tmp_path):
+    assert flops_of_replays(tmp_path, recording(100, 8)[1:], recording(200, 8)[1:])[0].item() == 64
+
+
+def test_two_kinds_of_replay_are_not_both_the_one_graph_of_their_length(tmp_path):
+    unnamed = [its | {"args": {}} if "kernel" in its["args"] else its for its in recording(100, 8)]
+    other = [its | {"name": "topk"} if its["name"] == "a" else its for its in replay(2000, 8)]
+    written(tmp_path / "capture.json", unnamed)
+    written(tmp_path / "run.json", replay(1000, 8), other)
+    profile = rp.scan(tmp_path)
+    assert profile.kernel_stats(by="operator").collect()["operator"].to_list() == [None]
+    assert "graph_not_matched" in codes(profile)
+
+
 def test_launches_that_name_no_kernel_match_by_their_number(tmp_path):
     unnamed = [
         its | {"args": {}} if "kernel" in its["args"] else its
@@ -303,8 +319,14 @@ def ranks_with(folder, rank_1):
     return rp.scan(folder)
 
 
-def test_ranks_whose_clocks_differ_are_ordered_by_their_waits(tmp_path):
-    profile = ranks_with(tmp_path, lambda events: [e | {"ts": e["ts"] + 20_000} for e in events])
+@pytest.mark.parametrize("lost", [0, 1])
+def test_ranks_whose_clocks_differ_are_ordered_by_their_waits(tmp_path, lost):
+    def shifted(events):
+        collectives = [its for its in events if its["name"].startswith("nccl")]
+        gone = sorted(collectives, key=lambda its: -its["ts"])[:lost]
+        return [its | {"ts": its["ts"] + 20_000} for its in events if its not in gone]
+
+    profile = ranks_with(tmp_path, shifted)
     found = profile.collectives().select("collective", "last_rank", "start_skew_ns").collect()
     assert set(found.rows()) == {("allreduce", 3, None), ("broadcast", None, None)}
 
@@ -317,6 +339,15 @@ def test_a_rank_whose_trace_begins_a_step_later_is_matched_by_time(tmp_path):
     assert found["durations_ns", "last_rank"].equals(true["durations_ns", "last_rank"])
     waited = profile.rank_stats().collect()["waited_ns"].sum()
     assert waited == true["waited_ns"].sum()
+
+
+def test_traces_of_one_length_that_begin_apart_are_matched_by_time(tmp_path):
+    ends = [1000, 3000, 6000, 10_000]
+    for rank, own in enumerate((ends[:3], ends[1:])):
+        kernels = (launch(end - 99, end - 50 + rank, 50 - rank, "ncclDevKernel") for end in own)
+        written(tmp_path / f"{rank}.json", *kernels, distributedInfo={"rank": rank})
+    found = rp.scan(tmp_path).collectives().collect()
+    assert found["ranks"].to_list() == [[0], [0, 1], [0, 1], [1]]
 
 
 def test_collectives_of_two_groups_and_of_missing_ranks(tmp_path):

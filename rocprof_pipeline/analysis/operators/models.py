@@ -14,7 +14,7 @@ from typing import Any
 from rocprof_pipeline.tables.data_types import bytes_of, precision_of
 from rocprof_pipeline.tables.errors import ProfilerError
 
-# PyTorch's numbers for the types that a scaled GEMM is asked to give.
+# PyTorch's numbers for the types that a GEMM is asked to give.
 _OUTPUT_BYTES = {5: 2.0, 6: 4.0, 15: 2.0}
 _UNKNOWN = float("nan")
 
@@ -81,9 +81,15 @@ def _product(first: int, inputs: Inputs) -> Cost:
     """[..., M, K] by [..., K, N], or by a vector. Any arguments before the `first` are added."""
     a, b = inputs[first : first + 2]
     outputs = prod(a.shape[:-1]) * (b.shape[-1] if len(b.shape) > 1 else 1)
-    written = outputs * (4 if precision_of(a.type) == "int8" else a.element_bytes)
+    each = 4 if precision_of(a.type) == "int8" else a.element_bytes
+    written = outputs * (each if first else _asked_bytes(inputs[2:]) or each)
     moved = _read(inputs[: first + 2]) + written
     return Cost(2 * outputs * a.shape[-1], moved, a.type, bias_flops=outputs * bool(first))
+
+
+def _asked_bytes(rest: Inputs) -> float | None:
+    asked = (_OUTPUT_BYTES.get(its.value) for its in rest if type(its.value) is int)
+    return next(filter(None, asked), None)
 
 
 def _scaled(inputs: Inputs) -> Cost:
@@ -93,10 +99,9 @@ def _scaled(inputs: Inputs) -> Cost:
     batch = a.shape[0] if len(a.shape) == len(b.shape) == 3 else 1
     offsets = next((its for its in rest if its.type in ("int", "int32") and its.shape), None)
     groups = offsets.elements if offsets and len(a.shape) == len(b.shape) == 2 else batch
-    asked = (_OUTPUT_BYTES.get(its.value) for its in rest if type(its.value) is int)
-    each = next(filter(None, asked), a.element_bytes)
+    each = _asked_bytes(rest) or a.element_bytes
     pairs = 2 if precision_of(a.type) == "f6f4" else 1
-    has_bias = not offsets and len(rest) > 2 and rest[2].shape == (n,)
+    has_bias = not offsets and any(its.shape == (n,) for its in rest[2:])
     moved = a.bytes + b.bytes + groups * m * n * each
     return Cost(2 * batch * m * n * k * pairs, moved, a.type, bias_flops=m * n * has_bias)
 
@@ -191,6 +196,13 @@ def _over_first(each: int, inputs: Inputs, *, outputs: int = 1) -> Cost:
     return Cost(each * x.elements, moved, x.type, "vector")
 
 
+def _reduction(inputs: Inputs) -> Cost:
+    """Without a list of dimensions, what it writes is next to nothing."""
+    x, axes = inputs[0], next((its.value for its in inputs[1:] if type(its.value) is list), ())
+    kept = x.elements // prod(x.shape[axis] for axis in axes) if axes else 0
+    return Cost(x.elements, x.bytes + kept * x.element_bytes, x.type, "vector")
+
+
 def _elementwise(inputs: Inputs, *, output_bytes: int | None = None) -> Cost:
     """One FLOP for an element of the output, whatever the function."""
     tensors = [its for its in inputs if its.shape] or inputs[:1]
@@ -247,9 +259,7 @@ _OTHERS: _Listed = {
     "aten::_fused_rms_norm_backward": partial(_over_first, 9),
     _aten("_softmax _log_softmax"): partial(_over_first, 5),
     _aten("_softmax_backward_data _log_softmax_backward_data"): partial(_over_first, 4),
-    _aten("sum mean amax amin argmax argmin linalg_vector_norm"): partial(
-        _over_first, 1, outputs=0
-    ),
+    _aten("sum mean amax amin argmax argmin linalg_vector_norm"): _reduction,
     _aten("copy fill"): partial(_over_first, 0, outputs=0),
     _aten("""add sub mul div pow neg abs exp log sqrt rsqrt reciprocal sin cos tanh sigmoid erf relu
     gelu silu elu leaky_relu clamp clamp_min clamp_max minimum maximum where masked_fill addcmul

@@ -6,12 +6,13 @@ the replay's kernels, in their order, or as many launches if they name no kernel
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
-from rocprof_pipeline.readers.frameworks.steps import MAY_BE_STEP, step_of
+from rocprof_pipeline.readers.frameworks.steps import steps_among
 from rocprof_pipeline.readers.records import Item, Rows
 from rocprof_pipeline.tables.diagnostics import Diagnostic
 
@@ -27,6 +28,8 @@ _IDLE = "so their time counts as idle"
 _MOST_COMPARED = 64
 
 Names = tuple[str, ...]
+# Reads the `start_ns` and `input_dims` of a trace's operators, which is seldom needed.
+Operators = Callable[[], pl.DataFrame]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,18 @@ class Graph:
     start_ns: int
     end_ns: int
     batch_size: int | None
+    operators: Operators | None
+
+    @cached_property
+    def shapes(self) -> Hashable:
+        """Where they are not known, they equal no other graph's."""
+        if not self.operators:
+            return self
+        own = self.operators().filter(pl.col("start_ns").is_between(self.start_ns, self.end_ns))
+        return tuple(own.sort("start_ns")["input_dims"])
+
+
+Graphs = tuple[Graph, ...]
 
 
 @dataclass(frozen=True)
@@ -56,7 +71,9 @@ def _called(calls: pl.DataFrame, word: str) -> pl.DataFrame:
     return calls.filter(pl.col("function").str.contains(word, literal=True)).sort("start_ns")
 
 
-def recorded_graphs(calls: pl.DataFrame, ranges: pl.DataFrame) -> list[Graph]:
+def recorded_graphs(
+    calls: pl.DataFrame, ranges: pl.DataFrame, operators: Operators | None = None
+) -> list[Graph]:
     """`calls` have the `kernel_name` that they launch."""
     begins = _called(calls, BEGINS).select("thread_id", "start_ns")
     if begins.is_empty():
@@ -82,7 +99,7 @@ def recorded_graphs(calls: pl.DataFrame, ranges: pl.DataFrame) -> list[Graph]:
         around = labels.filter(pl.col("start_ns") <= start, pl.col("end_ns") >= end)["name"]
         batch = next((int(its[1]) for its in map(_BATCH.match, around) if its), None)
         places = own.select("thread_id", recorded_ns="start_ns")
-        graphs.append(Graph(tuple(own["kernel_name"]), places, start, end, batch))
+        graphs.append(Graph(tuple(own["kernel_name"]), places, start, end, batch, operators))
     return [graph for graph in graphs if graph.names]
 
 
@@ -106,24 +123,20 @@ def replayed(
         names: [whole for whole in by_names if _is_within(names, whole)]
         for names in {replay.names for replay in replays} - by_names.keys()
     }
-    turns: Counter[tuple[int | None, Names]] = Counter()
+    turns: Counter[tuple[int | None, Graphs]] = Counter()
     found, unmatched, short = [], 0, set(_with_holes(replays))
-    kinds = []
+    candidates = []
     for number, replay in enumerate(replays):
         names = replay.names
         if names not in by_names and len(fuller[names]) == 1:
             [names] = fuller[names]
             short.add(number)
-        kinds.append(names if names in by_names else _UNNAMED * len(names))
-    in_step = Counter(zip((replay.step for replay in replays), kinds, strict=True))
-    for replay, names in zip(replays, kinds, strict=True):
-        fitting = _of_batch(by_names.get(names, []), replay.tokens)
-        # Alike graphs may be the pieces of one model, which each step replays in their order, or
-        # be for different shapes, of which nothing tells the one that ran.
-        are_pieces = replay.step is not None and in_step[replay.step, names] == len(fitting)
-        if fitting and (len(fitting) == 1 or fitting[0].batch_size or are_pieces):
-            found.append(_paired(replay, fitting[turns[replay.step, names] % len(fitting)]))
-            turns[replay.step, names] += 1
+        alike = by_names.get(names) or by_names.get(_UNNAMED * len(names), [])
+        candidates.append(tuple(_of_batch(alike, replay.tokens)))
+    for replay, fitting in zip(replays, _sure(replays, candidates), strict=True):
+        if fitting:
+            found.append(_paired(replay, fitting[turns[replay.step, fitting] % len(fitting)]))
+            turns[replay.step, fitting] += 1
         else:
             unmatched += len(replay.names)
     if found:
@@ -144,9 +157,9 @@ def replayed(
 
 def _replays(kernels: pl.DataFrame, launches: pl.DataFrame, ranges: pl.DataFrame) -> list[_Replay]:
     start, end = pl.col("start_ns"), pl.col("end_ns")
-    marked = ranges.filter(pl.col("name").str.contains(MAY_BE_STEP)).sort(start)
-    sizes = {name: step.tokens for name in marked["name"].unique() if (step := step_of(name))}
-    steps = marked.filter(pl.col("name").is_in(list(sizes))).select("name", step=start, until=end)
+    sizes = {name: step.tokens for name, step in steps_among(ranges["name"].unique()).items()}
+    marked = ranges.filter(pl.col("name").is_in(list(sizes))).sort(start)
+    steps = marked.select("name", step=start, until=end)
     launches = launches.select("correlation_id", at=start).join_asof(
         steps, left_on="at", right_on="step"
     )
@@ -169,6 +182,24 @@ def _replays(kernels: pl.DataFrame, launches: pl.DataFrame, ranges: pl.DataFrame
         for _, names, ids, busy, idle, step, name in grouped.iter_rows(buffer_size=16)
         if names
     ]
+
+
+def _sure(replays: list[_Replay], candidates: list[Graphs]) -> Iterator[Graphs]:
+    """The graphs that each replay takes in turn, or none if that may give it wrong operators.
+
+    Alike graphs may be the pieces of one model, which each step replays in their order. Or they
+    are for different shapes, and nothing tells which ran.
+    """
+    pairs = list(zip(replays, candidates, strict=True))
+    in_step = Counter((replay.step, graphs) for replay, graphs in pairs)
+    kinds = Counter(graphs for _, graphs in {(replay.names, graphs) for replay, graphs in pairs})
+    for replay, graphs in pairs:
+        if not graphs or (graphs[0].names[:1] == _UNNAMED and kinds[graphs] > len(graphs)):
+            yield ()
+            continue
+        are_pieces = replay.step is not None and in_step[replay.step, graphs] == len(graphs)
+        is_sure = len(graphs) == 1 or graphs[0].batch_size or are_pieces
+        yield graphs if is_sure or len({graph.shapes for graph in graphs}) == 1 else ()
 
 
 def _of_batch(graphs: list[Graph], tokens: int | None) -> list[Graph]:

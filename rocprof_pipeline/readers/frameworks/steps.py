@@ -3,8 +3,10 @@
 import re
 from dataclasses import dataclass
 
+import polars as pl
+
 # A quick test, for polars, that every name which marks a step passes.
-MAY_BE_STEP = r"(?i)^(?:ProfilerStep#|execute_|step|iter)"
+_MAY_BE_STEP = r"(?i)^(?:ProfilerStep#|execute_|step|iter)"
 
 _NUMBERED = re.compile(r"ProfilerStep#\d+(?=,|$)|(?i:step|iter|iteration)(?:[ _#-]?\d+)?$")
 _VLLM = re.compile(
@@ -22,6 +24,14 @@ class Step:
 
     label: str
     tokens: int | None = None
+
+
+def steps_among(names: pl.Series) -> dict[str, Step]:
+    """Of the distinct names of a capture's ranges."""
+    names = names.filter(names.str.contains(_MAY_BE_STEP))
+    if names.str.starts_with("ProfilerStep#").any():  # A bare `step` is then the optimizer's.
+        names = names.filter(names.str.contains(r"\d"))
+    return {name: step for name in names if (step := step_of(name))}
 
 
 def step_of(name: str) -> Step | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import polars as pl
@@ -75,7 +75,7 @@ def items(trace: Trace, recordings: list[Trace]) -> Iterator[Item]:
     yield work.copy_rows(copies)
     yield stated("memory_fills", fills)
     yield _collective_rows(kernels, pl.concat(kept["collectives"]))
-    recorded = graphs.recorded_graphs(calls, ranges)
+    recorded = graphs.recorded_graphs(calls, ranges, cache(partial(_shapes, trace)))
     offered: list[Rows] = []
     for recording in recordings:
         own: Kept = {}
@@ -84,7 +84,8 @@ def items(trace: Trace, recordings: list[Trace]) -> Iterator[Item]:
                 yield item
             elif item.table != "api_calls":
                 offered.append(item)
-        recorded += graphs.recorded_graphs(pl.concat(own["api_calls"]), pl.concat(own["ranges"]))
+        tables = pl.concat(own["api_calls"]), pl.concat(own["ranges"])
+        recorded += graphs.recorded_graphs(*tables, cache(partial(_shapes, recording)))
     header = trace.header
     is_lossy = header.hip_version == _LOSSY_HIP and "roctracer_version" in header.members
     for item in graphs.replayed(trace.file.name, kernels, calls, ranges, recorded, is_lossy):
@@ -111,6 +112,13 @@ def _streamed(trace: Trace, kept: Kept) -> Iterator[Item]:
                 yield stated(kind, frame)
             if kind in kept:
                 kept[kind].append(frame)
+
+
+def _shapes(trace: Trace) -> pl.DataFrame:
+    rows = (its for its in _streamed(trace, {}) if isinstance(its, Rows))
+    frames = [its.frame for its in rows if its.table == "operators"]
+    empty = _frame(trace, "operators", Events.none())
+    return pl.concat(frame["start_ns", "input_dims"] for frame in (empty, *frames))
 
 
 def _open_at(moments: np.ndarray, calls: Rows) -> Rows:
