@@ -7,8 +7,10 @@ import polars as pl
 import pytest
 
 import rocprof_pipeline as rp
+from rocprof_pipeline.readers.delimited import windows
 from tests.assembly.made import MI300X
 from tests.readers.workloads import codes, table
+from tests.store.lakes import write_run
 
 SECOND = 10**9
 
@@ -413,3 +415,13 @@ def test_a_batch_comes_to_the_captures_of_a_scan(shared, cases, tmp_path):
 
     assert described(tmp_path / "lake") == described(tmp_path / "archive")
     assert rp.scan(tmp_path / "lake").captures.collect().height == 9
+
+
+@pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
+def test_a_copy_with_fewer_records_in_its_first_batch_counts_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(windows, "WINDOW_BYTES", 2000)
+    monkeypatch.setattr(windows, "_PROBE_BYTES", 400)
+    (original,) = write_run(tmp_path / "run", 200).iterdir()
+    (tmp_path / "copy").mkdir()
+    pl.read_csv(original).write_csv(tmp_path / "copy" / original.name, quote_style="always")
+    assert rp.scan(tmp_path).kernel_stats().collect()["calls"].sum() == 200

@@ -52,7 +52,7 @@ def find(
     agent: AgentSource = None,
     keep: bool = True,
 ) -> Found:
-    """The captures under `sources`, of which only the starts and ends of files are read."""
+    """The captures under `sources`, from a quick look at each file."""
     check_group(group)
     supplied = Supplied.of(agent)
     sources = each_source(sources)

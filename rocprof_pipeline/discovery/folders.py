@@ -24,6 +24,7 @@ Question = Literal["kernels", "gpus", "times", "readings", "content"]
 Ask = Callable[[int, Question], frozenset[str]]
 _ITEMS_COMPARED = 4
 _TIMES_COMPARED = 64
+_ROWS_COMPARED = 256
 
 
 @dataclass
@@ -190,8 +191,9 @@ def first_records(process: Process, question: Question) -> frozenset[str]:
     """What a process's first records show. This costs a read, so it is asked only in doubt.
 
     `kernels` are their names, less the runtime's own, and `gpus` those that they ran on. `times`
-    and `readings` are the same in every format. `content` digests the first batch of each table,
-    to compare within a format.
+    and `readings` are the same in every format. `content` digests the first rows of each table,
+    to compare within a format. Each row is an answer, since a copy that is spelt more widely has
+    fewer in its first batch.
     """
     try:
         return frozenset(_answers(process, question))
@@ -213,10 +215,13 @@ def _answers(process: Process, question: Question) -> Iterator[str]:
                 yield f"{first.dispatches} {counter} {first.counter(counter).sum():.4g}"
     elif question == "content":
         tables = sorted(_tables_of(process) - {"samples", "definitions"})
-        frames = [process.agents, *(_first_rows(process, table) for table in tables)]
-        parts = [frame.write_ndjson().encode() for frame in frames if frame.height]
-        parts += [repr(its.layout).encode() + its.values.tobytes() for its in islice(blocks, 1)]
-        yield from map(xxhash.xxh3_64_hexdigest, parts)
+        frames = [_first_rows(process, table).head(_ROWS_COMPARED) for table in tables]
+        parts = [frame.write_ndjson().encode().splitlines() for frame in (process.agents, *frames)]
+        for block in islice(blocks, 1):
+            layout = xxhash.xxh3_64_digest(repr(block.layout).encode())
+            parts.append([layout + row.tobytes() for row in block.values[:_ROWS_COMPARED]])
+        for rows in parts:
+            yield from (xxhash.xxh3_64_hexdigest(row, place) for place, row in enumerate(rows))
     elif question == "gpus":
         used = _first_rows(process, "dispatches").get_column("agent_id", default=pl.Series())
         nodes = {its["agent_id"]: its.get("node_id") for its in process.agents.to_dicts()}
