@@ -56,6 +56,13 @@ def test_a_file_saved_again_gives_the_same_rows(read, way):
     assert read(WAYS[way](as_profiled(ROWS))) == (ROWS, {})
 
 
+def test_zeros_from_within_one_name_to_within_another_are_damage(read):
+    content = as_profiled(ROWS)
+    start, stop = content.index(b"<1, 2>"), content.index("μ".encode())
+    rows, diagnostics = read(content[:start] + bytes(stop - start) + content[stop:])
+    assert (rows, list(diagnostics)) == (ROWS[2:], ["damaged_record"])
+
+
 @pytest.mark.parametrize("line_break", [b"\n", b"\r\n", b"\r"])
 def test_windows_split_no_record(read, small_windows, line_break):
     rows = [(at, f"one\ntwo, {at}\n\nfour" if at % 3 else "k", 0.5, 10, 20) for at in range(120)]

@@ -176,6 +176,12 @@ class CarefulReading:
         return sound
 
     def _cells(self, window: bytes) -> pl.DataFrame:
+        if b"\0" in window:  # Such a line may look whole, and stand for any number of records.
+            lines = window.split(b"\n")
+            sound = [line for line in lines if b"\0" not in line]
+            message = "a line has zero bytes, as a crash leaves them, and is left out"
+            self._note("damaged_record", message, len(lines) - len(sound))
+            window = b"\n".join(sound)
         text = window.decode(errors="replace")
         if replaced := text.count("\ufffd") - window.count("\ufffd".encode()):
             message = "it has bytes that are not UTF-8, each shown as U+FFFD"

@@ -37,7 +37,7 @@ def parsed(lines: bytes, width: int, cells: Cells) -> pl.DataFrame | None:
     """None unless each line has just `width` cells, and those asked for are of their type."""
     # An exponent in a column of integers fails to parse, and so needs no search.
     has_reals = any(kind == pl.Float64 for _, kind in cells.values())
-    if not _quotes_only_enclose(lines) or (has_reals and _may_be_rounded(lines)):
+    if b"\0" in lines or not _quotes_only_enclose(lines) or (has_reals and _may_be_rounded(lines)):
         return None
     # polars would make a column of each cell of the first line, at some 400 bytes each.
     if lines.count(b",", 0, lines.find(b"\n")) > width + _MOST_COMMAS_IN_TEXT:

@@ -111,6 +111,12 @@ class CsvTable:
             self._whole[:] = [(columns, frame.clone())]
         return frame
 
+    def samples(self, columns: Columns) -> pl.DataFrame:
+        """Another: a few records from between the `ends`."""
+        columns, lines = self._present(columns), self._windows.samples()
+        frame = read_regular(unix_lines(lines), self.header, columns)
+        return pl.DataFrame(schema=columns.types) if frame is None else frame
+
     @cached_property
     def _whole(self) -> list[tuple[Columns, pl.DataFrame]]:
         """The `ends` of a sound file that is no longer than they are, so that it is parsed once."""

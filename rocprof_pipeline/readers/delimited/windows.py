@@ -21,6 +21,7 @@ PIECE_BYTES = 2 << 20
 MAX_RECORD_BYTES = 4 << 20
 _PROBE_BYTES = 1 << 15
 _END_BYTES = 1 << 16
+_SAMPLES = 31
 
 # Where a window starts and stops. It has no stop if a line is too long.
 Window = tuple[int, int | None]
@@ -104,6 +105,14 @@ class Windows:
             return head[: after_last_break(head)]
         tail_start = self._boundary(self.size - _END_BYTES - _PROBE_BYTES) or self.size
         return self.read(start, head_end) + self.read(max(head_end, tail_start), self.size)
+
+    def samples(self) -> bytes:
+        """A line from each of some places, unless the `ends` are all, or that takes unpacking."""
+        lines, start, step = [], self.header.end, (self.size - self.header.end) // (_SAMPLES + 1)
+        if self.size > 2 * _END_BYTES and not self.file.packed_ends:
+            for near in range(start + step, start + (_SAMPLES + 1) * step, step or self.size):
+                lines += self.read(near, near + _PROBE_BYTES).split(b"\n", 2)[1:-1]
+        return b"".join(line + b"\n" for line in lines if self._looks_whole(line))
 
 
 def opened(file: SourceFile) -> BufferedReader:

@@ -90,6 +90,17 @@ def test_a_trace_left_from_another_run_is_not_joined(tmp_path):
     assert {pid: row["kernel_name"] for (pid, _, _), row in found.items()} == {7: "k", None: "old"}
 
 
+def test_a_process_at_neither_end_of_a_file_is_its_own(tmp_path):
+    stretches = ((7, range(4000)), (8, range(1000)), (7, range(4000, 8000)))
+    rows = [counter_row(1 + at, "A", 1.0, pid=pid) for pid, ids in stretches for at in ids]
+    counters(tmp_path / "out_counter_collection.csv", *rows)
+    found = read(tmp_path).processes
+    assert [(its.pid, its.counted, bool(its.start_ns)) for its in found] == [
+        (7, True, True),
+        (8, True, True),
+    ]
+
+
 def test_too_many_processes_in_one_file_are_refused(tmp_path):
     rows = [counter_row(1, "A", 1.0, pid=pid) for pid in range(csv_folder.MAX_PROCESSES + 1)]
     counters(tmp_path / "out_counter_collection.csv", *rows)

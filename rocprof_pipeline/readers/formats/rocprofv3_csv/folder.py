@@ -171,13 +171,13 @@ def _without_records(part: Part, *, alone: bool) -> Diagnostic:
 
 
 def by_process(parts: list[Part]) -> list[list[Part]]:
-    """The parts of each process. Files are read through only if their ends show several."""
+    """The parts of each process. Files are read through only if a look shows several."""
     if all(part.table.has("Guid") for part in parts):
-        if len(seen(parts, "Guid")) < 2:
+        if len(_glimpsed(parts, "Guid")) < 2:
             return [parts]
         guids = {guid: None for part in parts for guid in _values(part, "Guid")}
         return [[part.only(pl.col("Guid") == guid) for part in parts] for guid in guids]
-    pids = seen(parts, "Process_Id")
+    pids = _glimpsed(parts, "Process_Id")
     if len(pids) < 2 and not _threads_differ(parts) and not (pids and any(map(_is_joined, parts))):
         return [parts]
     agents = [part for part in parts if part.kind is AGENTS]
@@ -188,6 +188,13 @@ def seen(parts: list[Part], column: str) -> set[int | str]:
     """The values of a column at the ends of the files."""
     having = (part.ends[column] for part in parts if part.table.has(column))
     return {value for values in having for value in values.to_list() if value is not None}
+
+
+def _glimpsed(parts: list[Part], column: str) -> set[int | str]:
+    """Also those between the ends, as of a process that lived within another's time."""
+    having = (part for part in parts if column in part.ends.columns)
+    between = {value for part in having for value in part.samples(column).to_list()}
+    return seen(parts, column) | between - {None}
 
 
 def _threads_differ(parts: list[Part]) -> bool:
@@ -309,13 +316,8 @@ def _missing_columns(parts: list[Part], agents: pl.DataFrame) -> Iterator[Diagno
 
 def _pid(parts: list[Part], prefix: str) -> int | None:
     for part in parts:
-        if part.table.has("Process_Id"):
-            # One process of several in a file may be at neither end.
-            first = part.ends if part.ends.height else next(part.frames("Process_Id"), part.ends)
-            if (
-                pid := next((its for its in first["Process_Id"] if its is not None), None)
-            ) is not None:
-                return pid
+        if part.table.has("Process_Id") and len(pids := part.ends["Process_Id"].drop_nulls()):
+            return int(pids[0])
     return int(prefix) if is_pid(prefix) else None
 
 

@@ -165,8 +165,13 @@ class Part:
 
     @cached_property
     def ends(self) -> pl.DataFrame:
-        """Some of the first records and some of the last."""
-        return self._own(self.table.ends(self._columns()))
+        """Some of the first records and some of the last, or the first of a process at neither."""
+        found = self._own(self.table.ends(self._columns()))
+        return found if found.height or self.own is None else next(self.frames(), found)
+
+    def samples(self, name: str) -> pl.Series:
+        """Of one column, from between the `ends`."""
+        return self.table.samples(Columns({name: self._columns().types[name]}))[name]
 
     def batches(self, *names: str) -> Iterator[pl.DataFrame | Diagnostic]:
         """The named columns and those that every record must have; by default, all."""
