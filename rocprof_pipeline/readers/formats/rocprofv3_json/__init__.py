@@ -80,7 +80,7 @@ class _Document:
         counted = first is not None and b"{" in self._outline.text(first)
         command = about.command if isinstance(about.command, str) else " ".join(about.command)
         life = about.init_time or None, about.fini_time or None
-        if not about.init_time and self._walked:  # Someone has cut the metadata out.
+        if not about.init_time:  # Someone has cut the metadata out.
             life = traces.life(decoder.quiet())
         return Process(
             files=[self._file],
