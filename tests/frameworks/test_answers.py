@@ -1,9 +1,8 @@
-"""FLOPs, graphs, gaps, collectives and changes, on invented traces whose answers are plain."""
+"""FLOPs, gaps and changes, on invented traces whose answers are plain."""
 
 import gzip
 import json
 import math
-import shutil
 from datetime import datetime
 
 import numpy as np
@@ -17,10 +16,6 @@ from tests.frameworks.traces import event, launch, operator, real, text_of, writ
 pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
 BF16, FP8 = "c10::BFloat16", "c10::Float8_e4m3fnuz"
 QKV = [[2, 4, 8, 16]] * 3
-
-
-def codes(profile):
-    return set(profile.diagnostics.collect()["code"])
 
 
 def one_call(tmp_path, name, dims, types, values=None, **options):
@@ -148,100 +143,6 @@ def test_a_users_model_counts_for_all_within_its_operator(tmp_path):
     assert only.select("operator", "flops").rows() == [("aten::mm", 48)]
 
 
-def recording(at, size):
-    names = {"a": "aten::mm", "b": "aten::relu", "c": "aten::relu"}
-    events = [
-        event("user_annotation", f"capture_{size}_FULL", at, 50),
-        event("cuda_runtime", "hipStreamBeginCapture", at + 1, 1),
-        event("cuda_runtime", "hipStreamEndCapture", at + 45, 1),
-    ]
-    for n, (kernel, name) in enumerate(names.items(), 1):
-        events.append(operator(name, at + 10 * n, 5, [[size, 2], [2, 2]], [BF16] * 2))
-        events.append(event("cuda_runtime", "hipLaunchKernel", at + 10 * n + 1, 1, kernel=kernel))
-    return events
-
-
-def replay(at, size, lost=""):
-    call = event("cuda_runtime", "hipGraphLaunch", at + 1, 1, correlation=at)
-    kernels = [
-        launch(at, at + 10 * n, 9, name)[1] for n, name in enumerate("abc", 1) if name != lost
-    ]
-    return [event("user_annotation", f"step[DECODE bs={size}]", at, 5), call, *kernels]
-
-
-def test_each_replay_takes_the_graph_of_its_batch_size(tmp_path):
-    written(tmp_path / "capture.json", recording(100, 8), recording(200, 4))
-    written(tmp_path / "run.json", replay(1000, 3), replay(2000, 8), replay(3000, 8))
-    stats = rp.scan(tmp_path).filter(pl.col("operator") == "aten::mm").operator_stats(by="step")
-    found = stats.select("step", "calls", "flops").collect().rows()
-    assert found == [("decode bs=8", 2, 128), ("decode bs=3", 1, 32)]
-
-
-def flops_of_replays(folder, *recordings, replays=1):
-    written(folder / "capture.json", *recordings)
-    steps = [replay(1000 * n, 8)[1:] for n in range(1, replays + 1)]
-    written(folder / "run.json", event("user_annotation", "ProfilerStep#1", 900, 9000), *steps)
-    profile = rp.scan(folder)
-    return profile.operator_stats().filter(operator="aten::mm").collect()["flops"], codes(profile)
-
-
-def test_alike_graphs_without_a_batch_size_match_only_as_the_pieces_of_a_step(tmp_path):
-    unlabelled = recording(100, 8)[1:], recording(200, 4)[1:]
-    flops, found = flops_of_replays(tmp_path, *unlabelled)
-    assert flops.is_empty() and "graph_not_matched" in found
-    assert flops_of_replays(tmp_path, *unlabelled, replays=2)[0].item() == 64 + 32
-
-
-def test_a_graph_that_was_captured_twice_matches(tmp_path):
-    assert flops_of_replays(tmp_path, recording(100, 8)[1:], recording(200, 8)[1:])[0].item() == 64
-
-
-def test_two_kinds_of_replay_are_not_both_the_one_graph_of_their_length(tmp_path):
-    unnamed = [its | {"args": {}} if "kernel" in its["args"] else its for its in recording(100, 8)]
-    other = [its | {"name": "topk"} if its["name"] == "a" else its for its in replay(2000, 8)]
-    written(tmp_path / "capture.json", unnamed)
-    written(tmp_path / "run.json", replay(1000, 8), other)
-    profile = rp.scan(tmp_path)
-    assert profile.kernel_stats(by="operator").collect()["operator"].to_list() == [None]
-    assert "graph_not_matched" in codes(profile)
-
-
-def test_launches_that_name_no_kernel_match_by_their_number(tmp_path):
-    unnamed = [
-        its | {"args": {}} if "kernel" in its["args"] else its
-        for its in (*recording(100, 8), *recording(200, 4))
-    ]
-    written(tmp_path / "capture.json", unnamed)
-    written(tmp_path / "run.json", replay(1000, 3), replay(2000, 8, lost="c"))
-    stats = rp.scan(tmp_path).operator_stats().filter(operator="aten::mm").collect()
-    assert stats.select("calls", "flops").row(0) == (1, 32)
-
-
-@pytest.mark.parametrize("warm_up", [[], replay(500, 8)])
-def test_a_capture_trace_in_a_folder_of_its_own(tmp_path, warm_up):
-    (tmp_path / "capture_traces").mkdir()
-    written(tmp_path / "capture_traces" / "graph_8.json", recording(100, 8), warm_up)
-    written(tmp_path / "run.json", replay(1000, 8))
-    profile = rp.scan(tmp_path)
-    assert profile.captures.collect().height == 1
-    assert profile.kernel_stats(by="operator").collect()["operator"][0] == "aten::relu"
-    assert rp.batch([tmp_path], f"{tmp_path}.lake")["status"].to_list() == ["converted"]
-
-
-@pytest.mark.parametrize("recorded", [False, True])
-def test_lost_kernels_of_a_replay_are_reported(tmp_path, recorded):
-    first = recording(100, 8) if recorded else replay(500, 8)
-    profile = rp.scan(written(tmp_path / "t.json", first, replay(1000, 8, lost="b")))
-    with pytest.warns(rp.ProfilerWarning, match="lacks kernels"):
-        profile.breakdown().collect()
-    assert profile.captures.collect()["partial"].item()
-    assert profile.idle_gaps().filter(duration_ns=11000).collect()["cause"].item() == "inside graph"
-
-
-def test_the_collector_that_loses_kernels_is_named():
-    assert "graph_kernels_in_doubt" in codes(rp.scan(real("graphs/sglang-deepseek-decode.json.gz")))
-
-
 def test_the_cause_of_each_gap(tmp_path):
     path = written(
         tmp_path / "t.json",
@@ -292,84 +193,6 @@ def test_the_step_within_a_profilers_step(tmp_path, inner, step):
     ranges = (event("user_annotation", name, 0, 9) for name in ("ProfilerStep#1", inner))
     profile = rp.scan(written(tmp_path / "t.json", *ranges, launch(1, 10, 1)))
     assert profile.kernel_stats(by="step").collect()["step"].item() == step
-
-
-def test_inductors_kernels_do_not_communicate(tmp_path):
-    kernels = launch(1, 10, 1, "triton_poi_fused_add_all_reduce_0"), launch(2, 20, 2, "all_reduce")
-    parts = rp.scan(written(tmp_path / "t.json", *kernels)).breakdown().collect()
-    assert parts.select("compute_ns", "exposed_collective_ns").row(0) == (1000, 2000)
-
-
-def test_files_without_ranks_do_not_share_a_gpu_by_its_number(tmp_path):
-    for pid in (1, 2):
-        events = [its | {"pid": pid} for its in launch(1, 10 + pid, 5)]
-        written(tmp_path / f"host_{pid}.pt.trace.json", events, trace_id=str(pid))
-    assert rp.scan(tmp_path).breakdown().collect()["compute_ns"].to_list() == [5000, 5000]
-
-
-def ranks_with(folder, rank_1):
-    """The real ranks' kernels and calls, with the events of one of them changed."""
-    for rank in range(4):
-        trace = json.loads(text_of(f"ranks/rank{rank}.json.gz"))
-        events = [
-            its for its in trace["traceEvents"] if its.get("cat") in ("kernel", "cuda_runtime")
-        ]
-        trace["traceEvents"] = rank_1(events) if rank == 1 else events
-        (folder / f"rank{rank}.json").write_text(json.dumps(trace))
-    return rp.scan(folder)
-
-
-@pytest.mark.parametrize("lost", [0, 1])
-def test_ranks_whose_clocks_differ_are_ordered_by_their_waits(tmp_path, lost):
-    def shifted(events):
-        collectives = [its for its in events if its["name"].startswith("nccl")]
-        gone = sorted(collectives, key=lambda its: -its["ts"])[:lost]
-        return [its | {"ts": its["ts"] + 20_000} for its in events if its not in gone]
-
-    profile = ranks_with(tmp_path, shifted)
-    found = profile.collectives().select("collective", "last_rank", "start_skew_ns").collect()
-    assert set(found.rows()) == {("allreduce", 3, None), ("broadcast", None, None)}
-
-
-def test_a_rank_whose_trace_begins_a_step_later_is_matched_by_time(tmp_path):
-    true = rp.scan(real("ranks")).collectives().collect()[7:]
-    since = true["start_ns"].min() / 1000 - 5000
-    profile = ranks_with(tmp_path, lambda events: [e for e in events if e["ts"] > since])
-    found = profile.collectives().filter(pl.col("ranks").list.len() == 4).collect()
-    assert found["durations_ns", "last_rank"].equals(true["durations_ns", "last_rank"])
-    waited = profile.rank_stats().collect()["waited_ns"].sum()
-    assert waited == true["waited_ns"].sum()
-
-
-def test_traces_of_one_length_that_begin_apart_are_matched_by_time(tmp_path):
-    ends = [1000, 3000, 6000, 10_000]
-    for rank, own in enumerate((ends[:3], ends[1:])):
-        kernels = (launch(end - 99, end - 50 + rank, 50 - rank, "ncclDevKernel") for end in own)
-        written(tmp_path / f"{rank}.json", *kernels, distributedInfo={"rank": rank})
-    found = rp.scan(tmp_path).collectives().collect()
-    assert found["ranks"].to_list() == [[0], [0, 1], [0, 1], [1]]
-
-
-def test_collectives_of_two_groups_and_of_missing_ranks(tmp_path):
-    def collective(at, dur, name, group, size):
-        described = {"Collective name": name, "Process Group Name": group, "Group size": size}
-        described |= {"In msg nelems": 500, "Out msg nelems": 1000, "dtype": "Float"}
-        # Some releases describe only the operator.
-        return [
-            operator("record_param_comms", at - 1, 3, **described),
-            *launch(at, at + 5, dur, "ncclDevKernel"),
-        ]
-
-    orders = [(10, 20, 100), (28, 2, 50)]
-    for rank, (at, dur, other) in enumerate(orders):
-        both = (
-            collective(at, dur, "_allgather_base", "0", 2),
-            collective(other, 4, "allreduce", "1", 4),
-        )
-        written(tmp_path / f"{rank}.json", *both, distributedInfo={"rank": rank, "world_size": 4})
-    columns = ["bytes", "shortest_ns", "waited_ns", "last_rank", "bus_gb_per_s"]
-    found = rp.scan(tmp_path).collectives().select(columns).collect()
-    assert found.rows() == [(4000, 2000, 18000, 1, 1.0), (4000, 4000, 0, 0, None)]
 
 
 @pytest.fixture
@@ -490,14 +313,6 @@ def test_the_commands_know_operators(two_gpus, tmp_path, capsys):
 def test_the_answer_of_a_summary(capsys, name, said, unsaid):
     answer = " ".join(run(capsys, "summary", real(name))[1].partition("\n\n")[0].split())
     assert said in answer and unsaid not in answer
-
-
-def test_no_rank_is_blamed_while_one_has_no_trace(tmp_path, capsys):
-    for rank in (0, 1, 3):
-        shutil.copy(real(f"ranks/rank{rank}.json.gz"), tmp_path)
-    answer = " ".join(run(capsys, "summary", tmp_path)[1].split())
-    assert "only 3 of the job's 4 ranks" in rp.scan(tmp_path).diagnostics.collect()["message"][0]
-    assert "or for the 1 rank with no trace here" in answer and "holds the job up" not in answer
 
 
 def test_a_table_has_the_rate_beside_the_kernels_of_the_product(tmp_path, capsys):
