@@ -74,6 +74,9 @@ def merit_of(process: Process) -> Merit:
 
 def _best_forms(rivals: list[Process]) -> list[Process]:
     best: list[Process] = []
+    first, *others = sorted(rivals, key=merit_of, reverse=True)
+    if first.look_closer and any(_are_one_process(first, other) for other in others):
+        rivals = [*first.look_closer(), *others]
     for process in sorted(rivals, key=merit_of, reverse=True):
         twin = next((other for other in best if _are_one_process(process, other)), None)
         if twin is None:

@@ -112,6 +112,8 @@ class Process:
     `handles` has the SDK's handles of its agents, each with its `agent_id` if that is known. One
     with a `home` adds only to a process in that folder or just below it. `traced` lists the handle
     and the dispatch ID of each thread trace. `code_objects` complete kernels and source lines.
+
+    If the quick look may have missed damage, `look_closer` gives what a pass over the file finds.
     """
 
     files: list[SourceFile]
@@ -150,6 +152,7 @@ class Process:
     home: str | None = None
     traced: list[tuple[int, int]] = field(default_factory=list)
     code_objects: list[CodeObject] = field(default_factory=list)
+    look_closer: Callable[[], list["Process"]] | None = None
 
 
 @dataclass(frozen=True)

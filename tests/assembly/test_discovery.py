@@ -6,6 +6,7 @@ import pytest
 
 from rocprof_pipeline.discovery.find import find
 from rocprof_pipeline.readers import registry
+from rocprof_pipeline.readers.formats.rocprofv3_json import GLANCE_BYTES
 from rocprof_pipeline.readers.records import Format
 from rocprof_pipeline.tables.errors import ProfilerError, SourceError
 from tests.assembly.made import MI300X, column, problems, write_csv
@@ -144,6 +145,19 @@ def test_a_cut_json_yields_to_the_csv_of_its_run(shared, tmp_path):
     capture = only(tmp_path)
     assert column(capture, "captures", "format") == ["rocprofv3-csv"]
     assert problems(capture) == {"damaged_form": 1}
+
+
+@pytest.mark.parametrize(("hole", "form"), [(0, "rocprofv3-json"), (200, "rocprofv3-csv")])
+def test_a_large_json_with_a_hole_yields_to_the_csv_of_its_run(shared, tmp_path, hole, form):
+    shutil.copytree(shared / "cases/summed-grbm/csv", tmp_path / "run")
+    whole = (shared / "cases/summed-grbm/json/4100_results.json").read_bytes()
+    at = whole.rindex(b'"buffer_records"')
+    text = whole[:at] + b" " * GLANCE_BYTES + bytes(hole) + whole[at + hole :]
+    (tmp_path / "run/4100_results.json").write_bytes(text)
+    capture = only(tmp_path)
+    assert problems(capture) == ({"damaged_form": 1} if hole else {})
+    assert column(capture, "captures", "format") == [form]
+    assert column(capture, "captures", "partial") == [False]
 
 
 @pytest.mark.parametrize("form", ["csv", "json", "rocpd"])

@@ -55,6 +55,12 @@ class _Document:
         self._walked = size <= GLANCE_BYTES or not ends_well
         self._count = self._count_processes() if self._walked else 1
 
+    def _walked_processes(self) -> list[Process]:
+        self._walked, self._count = True, self._count_processes()
+        return [
+            self._process(number) for number in (0, *filter(self._began, range(1, self._count)))
+        ]
+
     def _count_processes(self) -> int:
         numbers = (piece.path[1] for piece in self._outline if len(piece.path) > 2)
         return 1 + max((number for number in numbers if isinstance(number, int)), default=-1)
@@ -100,6 +106,7 @@ class _Document:
             command=command or None,
             start_ns=life[0],
             end_ns=life[1],
+            look_closer=None if self._walked else self._walked_processes,
         )
 
     def _sections(self, number: int, described: pl.DataFrame, counted: bool) -> list[Section]:
