@@ -285,8 +285,7 @@ class _Adding:
     @cached_property
     def _durations(self) -> Reals:
         """A launch without one still counts, and with none at all the mean is a plain one."""
-        times = self.evaluation.launches.frame["duration_ns"]
-        return times.fill_null(1).clip(1).cast(pl.Float64).to_numpy()
+        return np.fmax(self.evaluation.launches.frame["duration_ns"].to_numpy(), 1.0)
 
     @cached_property
     def _is_partial(self) -> bool:
