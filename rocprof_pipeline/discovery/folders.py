@@ -162,13 +162,14 @@ class Traits:
     home: str | None = None
     traced: tuple[tuple[int, int], ...] = ()
     only_code: bool = False
+    named_by_file: bool = False
 
     @classmethod
     def of(cls, process: Process) -> "Traits":
         main = process.files[0]
         gpus = [row for row in process.agents.iter_rows(named=True) if row.get("type") == "GPU"]
         stated = """format run guid host pid rank likely_rank job_id command pass_id start_ns end_ns
-            started_s adds"""
+            started_s adds named_by_file"""
         return cls(
             printable(main.path),
             main.name,

@@ -35,7 +35,6 @@ Group = str | Callable[[str], Hashable] | None
 
 GROUPINGS = ("one", "passes", "folder", "file")
 
-_ONE_FILE = ("kineto", "rpd")
 _PASS_FOLDER = re.compile(r"(pmc|pass)_([0-9]{1,9})")
 _RANK = re.compile(r"(?:^|[_.-])rank[_-]?([0-9]{1,9})(?:$|[_.-])", re.IGNORECASE)
 # How AMD's manual names the output folder of an MPI job.
@@ -92,8 +91,7 @@ def runs(traits: Sequence[Traits], ask: Ask, group: Group = None) -> list[Proces
 
 
 def _is_one_trace(members: Members) -> bool:
-    """Users name such a file, where of rocprofv3's output they name the folder."""
-    return len({m.traits.name for m in members}) == 1 and members[0].traits.format in _ONE_FILE
+    return len({m.traits.name for m in members}) == 1 and members[0].traits.named_by_file
 
 
 def _groups(members: Members, ask: Ask, group: Group) -> list[ProcessGroup]:

@@ -141,6 +141,8 @@ class Process:
     adds: bool = False
     # Whether its format only numbers GPUs. Each rank or file then has its own, whatever the number.
     numbers_gpus: bool = False
+    # Whether users name its file, where of rocprofv3's output they name the folder.
+    named_by_file: bool = False
     # Whether it is read whole, on one thread, beside the other such processes of its capture.
     side_by_side: bool = False
     simulated: bool = False

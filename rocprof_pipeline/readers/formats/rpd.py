@@ -79,6 +79,7 @@ def _processes(database: Database) -> list[Process]:
             end_ns=end,
             run=file.path,
             numbers_gpus=True,
+            named_by_file=True,
         )
         for pid, start, end in lives
     ]

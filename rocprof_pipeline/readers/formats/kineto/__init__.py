@@ -168,6 +168,7 @@ def _process(trace: Trace, recordings: list[Trace], run: str | None) -> Process:
         end_ns=end,
         run=run,
         numbers_gpus=True,
+        named_by_file=True,
         side_by_side=trace.side_by_side,
     )
 
