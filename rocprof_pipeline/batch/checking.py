@@ -80,8 +80,7 @@ def _damage(lake: Lake, manifest: Manifest) -> list[_Finding]:
     parts = Parts(lake, manifest)
     for part in parts.rows:
         try:
-            for _ in parts.frames(part):
-                pass  # Reading verifies it.
+            parts.verify(part)
         except Superseded:
             return []
         except (SourceError, Unavailable) as error:

@@ -159,7 +159,7 @@ def _drop_samples(lake: Lake, choice: _Choice, seen: Manifest) -> Result | None:
 
     try:
         if not seen.samples_dropped:
-            _read_derived(Parts(lake, summarised(lake, seen)))  # It is the last chance.
+            _verify_derived(Parts(lake, summarised(lake, seen)))  # It is the last chance.
         with lake.drafts(seen.capture_id) as drafts:
             manifest = seen if seen.samples_dropped else lake.add(seen, dropped, drafts)
             lake.folder.remove_files(spent_files(manifest))
@@ -170,11 +170,10 @@ def _drop_samples(lake: Lake, choice: _Choice, seen: Manifest) -> Result | None:
     return _done(seen, True) if manifest.samples_dropped and not seen.samples_dropped else None
 
 
-def _read_derived(parts: Parts) -> None:
+def _verify_derived(parts: Parts) -> None:
     """Raises if a summary or a metric is damaged, which only the samples could make good."""
     for part in (part for part in parts.rows if part.table in DERIVED):
-        for _ in parts.frames(part):
-            pass
+        parts.verify(part)
 
 
 def _remove_damaged(lake: Lake, capture_id: str) -> Result:

@@ -35,6 +35,11 @@ class Parts:
         """As they are stored, with any columns that this release does not know."""
         return self._read(part, None, lambda stored: stored)
 
+    def verify(self, part: Part) -> None:
+        """Raises if it is damaged, which only reading it shows."""
+        for _ in self.frames(part):
+            pass
+
     def current(self, table: str, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
         """The rows of a table, but for the values of formulas that later ones have replaced."""
         entries = self.manifest.current_metrics
