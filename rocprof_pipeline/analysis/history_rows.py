@@ -152,21 +152,21 @@ class RunRows:
 
     def _metrics(self, runs: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """A frame for each metric."""
-        on, formulas = list(self._key_schema), dict(self._formulas)
+        on = list(self._key_schema)
+        formulas = {title: self._meaning(text, runs) for title, text in self._formulas.items()}
         frames = {
             its: [pl.DataFrame(schema=self._key_schema | {its: pl.Float64()})] for its in formulas
         }
         answered: dict[str, set[int]] = {title: set() for title in formulas}
-        meant = {title: self._meaning(text, runs) for title, text in formulas.items()}
         for number, (chosen, stored) in enumerate(self._stored(runs, "metric_summaries")):
             entries = chosen.select(RUN, "formulas").explode("formulas").unnest("formulas")
             stored = self._of_whole_groups(runs, stored, self._members[number])
-            for title, text in formulas.items():
-                own = entries.filter(self._answers(text, meant[title])).unique(RUN, keep="first")
+            for title, text in self._formulas.items():
+                own = entries.filter(self._answers(text, formulas[title])).unique(RUN, keep="first")
                 values = stored.join(own[RUN, "formula_id"], [RUN, "formula_id"], "semi")
                 frames[title].append(values.select(*on, pl.col("value").alias(title)))
                 answered[title] |= set(values.filter("is_whole")[RUN].unique().to_list())
-        lacking, formulas = defaultdict[int, dict[str, str]](dict), meant
+        lacking = defaultdict[int, dict[str, str]](dict)
         for title, text in formulas.items():
             left = set(range(runs.height)) - answered[title]
             # Stored for some, it is not looked for in the captures that have no counters.

@@ -25,9 +25,8 @@ Part: TypeAlias = "str | list[Part]"
 
 MAX_BRACKETS = 32
 
-_DATE = re.compile(
-    r"\d{4}-\d\d-\d\d(?:T[\d:.+Z-]+)?\b"
-)  # Without quotes, it would be a subtraction.
+# Without quotes, it would be a subtraction.
+_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:T[\d:.+Z-]+)?\b")
 _TOKEN = re.compile(
     _DATE.pattern
     + r""" | '(?:[^']|'')*' | "(?:[^"]|"")*" | `[^`]*` | \.?\d(?:[eE][-+]\d|[\w.])* | \w+
