@@ -4,14 +4,10 @@ import polars as pl
 import pytest
 
 import rocprof_pipeline as rp
-from tests.frameworks.traces import event, launch, operator, real, written
+from tests.frameworks.traces import codes, event, launch, operator, real, written
 
 pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
 BF16 = "c10::BFloat16"
-
-
-def codes(profile):
-    return set(profile.diagnostics.collect()["code"])
 
 
 def recording(at, size):

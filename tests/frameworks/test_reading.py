@@ -12,14 +12,10 @@ from xopen import xopen
 import rocprof_pipeline as rp
 from rocprof_pipeline.readers.formats.kineto import events
 from rocprof_pipeline.readers.scratch import scratch_folder
-from tests.frameworks.traces import BASE_NS, event, launch, operator, real, text_of, written
+from tests.frameworks.traces import BASE_NS, codes, event, launch, operator, real, text_of, written
 
 pytestmark = pytest.mark.filterwarnings("ignore::rocprof_pipeline.ProfilerWarning")
 TOY = "kineto/mi250-rocm6.2-toy-train.json.gz"
-
-
-def codes(profile):
-    return set(profile.diagnostics.collect()["code"])
 
 
 def content(profile):

@@ -20,6 +20,10 @@ def text_of(name):
     return gzip.decompress(stored) if name.endswith(".gz") else stored
 
 
+def codes(profile):
+    return set(profile.diagnostics.collect()["code"])
+
+
 def event(cat, name, ts, dur, tid=7, **args):
     return {
         "ph": "X",
